@@ -1,0 +1,169 @@
+"""The records of a transcript. A conversation is an append-only list of them, and nothing else.
+
+Whatever user code or chance decides (validation, rules, lock names, ids) is recorded, so folding the
+same records always gives the same state.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ferrule.core.content import Image, Part
+
+Effect = Literal["read", "write", "irreversible"]
+Stop = Literal["finished", "truncated", "refused"]
+Outcome = Literal["ok", "error", "not_run", "denied", "unknown"]
+Status = Literal["done", "limit", "paused", "refused", "truncated"]
+ToolChoice = Literal["auto", "none", "required"]
+JsonObject = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    """A tool as the model sees it. `schema` is the true JSON Schema of its arguments."""
+
+    name: str
+    description: str
+    schema: JsonObject
+    builtin: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Token counts. Input includes both cache counts, and output includes reasoning."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    requests: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cache_read_tokens + other.cache_read_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            self.requests + other.requests,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A call as the model wrote it. `arguments` is its raw text, which may be broken or cut off."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """What opens every request. Compared by identity, so that a model can cache its encoding."""
+
+    system: str
+    tools: tuple[Definition, ...] = ()
+    output_schema: JsonObject | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """The user's message, which begins a run. `only_tool` narrows "required" to one tool."""
+
+    parts: tuple[Part, ...]
+    tool_choice: ToolChoice = "auto"
+    only_tool: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """One turn of the model.
+
+    `native` is the turn in its protocol's own JSON (reasoning, signatures), for that protocol to send
+    back untouched; `origin` names who may read it. The ids in `calls` override any in `native`.
+    """
+
+    text: str = ""
+    calls: tuple[Call, ...] = ()
+    stop: Stop = "finished"
+    usage: Usage = Usage()
+    origin: str = ""
+    native: Any = None
+    detail: str = ""  # the provider's reason for a refusal or a cut
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    """A call passed validation. It waits for a person if `hold` gives a reason.
+
+    `proposed` is set when the hook changed the arguments: it holds what the hook was given.
+    """
+
+    call_id: str
+    arguments: JsonObject
+    effect: Effect
+    locks: tuple[str, ...] = ()
+    hold: str | None = None
+    proposed: JsonObject | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Approved:
+    """A person said yes to the call's latest checked arguments."""
+
+    call_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    """The call holds its locks, and its function is about to run."""
+
+    call_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """The one result of a call. `whole` is the full text, if `text` was cut.
+
+    `blocks_writes` is for a call that never passed validation: it may have been meant as a write.
+    """
+
+    call_id: str
+    text: str
+    outcome: Outcome = "ok"
+    images: tuple[Image, ...] = ()
+    whole: str | None = None
+    outside: bool = False
+    seconds: float = 0.0
+    blocks_writes: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Correction:
+    """The model's answer did not fit `output_type`; `text` tells it why."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class LimitReached:
+    """The run may call no more tools. The next reply is its last."""
+
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Ended:
+    """The run is over. A pause is not an end."""
+
+    status: Status
+    answered: bool
+    reason: str = ""
+
+
+Record = Setup | Prompt | Reply | Checked | Approved | Started | Result | Correction | LimitReached | Ended

@@ -1,0 +1,39 @@
+"""ferrule's exceptions, split by who must act. A mistake in calling code is a TypeError or ValueError."""
+
+from typing import Any
+
+
+class FerruleError(Exception):
+    """The base of every exception that ferrule defines."""
+
+
+class ToolError(FerruleError):
+    """Raised by a tool to tell the model what went wrong, in words that it can act on.
+
+    `transient=True` marks a failure that may pass, so an idempotent call is tried again first.
+    """
+
+    def __init__(self, message: str, *, transient: bool = False) -> None:
+        super().__init__(message)
+        self.transient = transient
+
+
+class ModelError(FerruleError):
+    """The model could not be loaded or reached, or gave no usable reply.
+
+    Nothing is lost: `error.conversation.resume()` sends the request again and reruns no tool.
+    """
+
+    def __init__(self, message: str, *, status: int | None = None, overflow: bool = False) -> None:
+        super().__init__(message)
+        self.status = status
+        self.overflow = overflow  # the request was larger than the model's window
+        self.conversation: Any = None
+
+
+class NoAnswerError(FerruleError):
+    """`Run.output` was read on a run that ended without an answer."""
+
+
+class BusyError(FerruleError, RuntimeError):
+    """The conversation is already running."""

@@ -1,0 +1,1 @@
+"""Models: one file per protocol, over one HTTP transport, and the embedded engine."""
