@@ -1,0 +1,233 @@
+"""A model behind an HTTP API: its settings, and the requests that it takes to get one reply."""
+
+import asyncio
+import logging
+import os
+import random
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from ferrule.core.records import Reply, Usage
+from ferrule.core.request import Request
+from ferrule.errors import ModelError
+from ferrule.providers.codec import Codec, Settings
+from ferrule.providers.decoder import Decoder, Reader
+from ferrule.providers.failures import RequestError
+from ferrule.providers.services import BEARER, look_up, window_of
+from ferrule.secrets import is_secret_name, mask
+
+if TYPE_CHECKING:
+    from ferrule.providers.transport import Route
+
+log = logging.getLogger("ferrule.providers")
+
+MAX_CONTINUATIONS = 8
+MAX_WAIT_SECONDS = 120
+_FIRST_WAIT_SECONDS = 0.5
+_SHOWN = 1500  # characters of a service's message
+
+
+@dataclass(frozen=True, repr=False)
+class _Link:
+    codec: Codec
+    plain: "Route"
+    streamed: "Route"
+
+
+class HttpModel:
+    """A "provider:name" model with finer settings. The environment is read at the first request.
+
+    Args:
+        max_output_tokens: The most that one reply may hold, reasoning included.
+        reasoning_effort: In the provider's own words, such as "low" or "high".
+        headers: Sent with each request, in place of any of the same name.
+        extra_body: Merged into each request. A None removes a field.
+        timeout: Seconds for one whole request, streamed or not.
+        retries: Further tries after a failure that may pass.
+        context_window: Input tokens that the model takes, where its name does not tell.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        max_output_tokens: int | None = None,
+        reasoning_effort: str | None = None,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+        timeout: float | None = 600,
+        retries: int = 2,
+        context_window: int | None = None,
+    ) -> None:
+        service, name = look_up(model)
+        sizes = {"max_output_tokens": max_output_tokens, "timeout": timeout, "context_window": context_window}
+        for setting, value in sizes.items():
+            if value is not None and not value > 0:
+                raise ValueError(f"{setting} must be above 0, not {value!r}")
+        if retries < 0:
+            raise ValueError(f"retries must be 0 or more, not {retries!r}")
+        if base_url is not None and not _is_http_url(base_url):
+            raise ValueError("base_url must be a URL that begins with http:// or https://")
+        self.name = model
+        self.context_window = context_window or window_of(service, name)
+        self._settings = Settings(
+            service, name, model, max_output_tokens, reasoning_effort, dict(extra_body or {})
+        )
+        self._base_url = base_url
+        self._api_key = api_key
+        self._headers = {header.lower(): value for header, value in (headers or {}).items()}
+        self._timeout = timeout
+        self._retries = retries
+        self._secrets: list[str] = []
+        self._link: _Link | None = None
+
+    def __repr__(self) -> str:
+        return f"HttpModel({self.name!r})"
+
+    async def respond(self, request: Request, on_text: Callable[[str], None] | None = None) -> Reply:
+        """Return one whole reply, or raise ModelError."""
+        exchange = _Exchange(request, on_text)
+        failures = 0
+        while True:
+            try:
+                self._link = self._link or self._connect()
+                return await exchange.attempt(self._link)
+            except RequestError as raised:
+                failure = raised  # dealt with outside this block, so that no error has it as its context
+            said = self._describe(failure)
+            if self._link and not exchange.shown and self._link.codec.concede(request, failure):
+                log.warning("%s; sending a plainer request", said)
+                continue
+            wait = _backoff(failures) if failure.wait is None else failure.wait
+            if wait > MAX_WAIT_SECONDS:
+                said += f" (it asks for a wait of {wait:.0f} s)"
+            if not failure.retry or exchange.shown or failures >= self._retries or wait > MAX_WAIT_SECONDS:
+                said += f" (tried {failures + 1} times)" if failures else ""
+                raise ModelError(said, status=failure.status, overflow=failure.overflow)
+            failures += 1
+            log.info("%s; trying again in %.1f s", said, wait)
+            await asyncio.sleep(wait)
+
+    def _describe(self, failure: RequestError) -> str:
+        """One printable line with no key in it."""
+        text = " ".join(mask(str(failure), self._secrets).split())[:_SHOWN]
+        return f"{self.name}: " + "".join(char if char.isprintable() else "?" for char in text)
+
+    def _connect(self) -> _Link:
+        from ferrule.providers.transport import Route
+
+        service = self._settings.service
+        base = self._base_url or os.environ.get(service.url_variable, "").strip() or service.url
+        if not _is_http_url(base):
+            raise RequestError(f"set {service.url_variable}, or base_url=, to an http:// or https:// URL")
+        url = urlsplit(base)
+        elsewhere = bool(service.url) and url.hostname != urlsplit(service.url).hostname
+        codec: Codec = import_module(f"ferrule.providers.{service.protocol}").CODEC(
+            replace(self._settings, elsewhere=elsewhere)
+        )
+        headers = self._all_headers(codec, elsewhere)
+        if url.username is not None and BEARER in headers:
+            raise RequestError("the base URL holds a user name, which cannot be sent together with a key")
+        root = url.path.rstrip("/").removesuffix(service.root) + service.root
+
+        def route(stream: bool) -> Route:
+            path, _, query = codec.path(stream).partition("?")
+            whole = url._replace(path=root + path, query="&".join(filter(None, (url.query, query))))
+            return Route(whole.geturl(), headers, self._timeout)
+
+        return _Link(codec, route(False), route(True))
+
+    def _all_headers(self, codec: Codec, elsewhere: bool) -> dict[str, str]:
+        service = self._settings.service
+        headers = {"content-type": "application/json", "user-agent": "ferrule", **codec.HEADERS}
+        headers |= {name: os.environ[var] for var, name in service.header_variables if os.environ.get(var)}
+        given = [(self._api_key, service.keys[0][1])] if self._api_key is not None else []
+        found = given or [(os.environ.get(variable, ""), header) for variable, header in service.keys]
+        key, header = next(((key.strip(), header) for key, header in found if key.strip()), ("", ""))
+        needed = service.needs_key == "always" or (service.needs_key == "at its own url" and not elsewhere)
+        if key:
+            headers[header] = f"Bearer {key}" if header == BEARER else key
+        elif needed and not self._headers.keys() & {BEARER, *(header for _, header in service.keys)}:
+            variables = " or ".join(variable for variable, _ in service.keys)
+            raise RequestError(f"no API key; set {variables}, or pass api_key= to HttpModel")
+        headers |= self._headers
+        private = [value for name, value in headers.items() if name == BEARER or is_secret_name(name)]
+        # Local servers are given stand-ins such as "x", and masking those would destroy every message.
+        self._secrets = [secret for value in private for secret in value.split()[-1:] if len(secret) >= 6]
+        for name, value in headers.items():
+            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not re.fullmatch(r"[ -~]*", value):
+                raise RequestError(f"the header {name!r} holds a line break or a character outside ASCII")
+        return headers
+
+
+class _Exchange:
+    """The requests behind one reply."""
+
+    def __init__(self, request: Request, on_text: Callable[[str], None] | None) -> None:
+        self.request = request
+        self.on_text = on_text
+        self.shown = 0  # pieces of text passed on; after the first there is no starting again
+        self.spent: Usage | None = None  # by responses before the last
+
+    async def attempt(self, link: _Link) -> Reply:
+        codec, request = link.codec, self.request
+        stream = self.on_text is not None or codec.always_streams
+        decoder = codec.decoder()
+        body = codec.encode(request, stream)
+        for remaining in range(MAX_CONTINUATIONS, -1, -1):
+            await self._receive(link.streamed if stream else link.plain, body, Reader(decoder, stream))
+            reaction = _checked(decoder.reaction)
+            if reaction in ("continue", "retry"):
+                self.spent = decoder.usage() + (self.spent or Usage())
+            if reaction != "continue" or not remaining:
+                break
+            body = codec.encode(request, stream, *_checked(decoder.continuation))
+            decoder.restart()
+        reply = codec.seal(request, _checked(decoder.reply))
+        return replace(reply, usage=reply.usage + self.spent) if self.spent else reply
+
+    async def _receive(self, route: "Route", body: bytes, reader: Reader) -> None:
+        decoder = reader.decoder
+
+        def take(chunk: bytes) -> bool:
+            _checked(reader.feed, chunk)
+            self._show(decoder)
+            return decoder.done
+
+        await route.post(body, take)
+        _checked(reader.close)
+        self._show(decoder)
+
+    def _show(self, decoder: Decoder) -> None:
+        if self.on_text is not None:
+            for piece in decoder.pieces[self.shown :]:
+                self.on_text(piece)
+            self.shown = len(decoder.pieces)
+
+
+def _checked(step: Callable[..., Any], *arguments: Any) -> Any:
+    """Run a step of decoding. Decoders trust the protocol's shapes, and here is where that is made safe."""
+    try:
+        return step(*arguments)
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        raise RequestError(
+            f"the reply does not follow the protocol ({error!r}); check the base URL"
+        ) from None
+
+
+def _backoff(failures: int) -> float:
+    return _FIRST_WAIT_SECONDS * (1 << min(failures, 4)) * random.uniform(0.75, 1)
+
+
+def _is_http_url(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        return False

@@ -1,0 +1,119 @@
+"""The services behind the model prefixes, and how each differs from the others of its protocol."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from ferrule.providers import schemas
+from ferrule.providers.schemas import Dialect
+
+BEARER = "authorization"
+
+
+@dataclass(frozen=True)
+class Service:
+    protocol: str  # the name of a module of this package
+    url: str
+    url_variable: str
+    keys: tuple[tuple[str, str], ...]  # (variable, header), in order of preference
+    needs_key: Literal["always", "at its own url", "never"] = "always"
+    root: str = ""  # added to a base URL that does not end with it
+    header_variables: tuple[tuple[str, str], ...] = ()
+    max_tools: int | None = None
+    window: int | None = None  # where the server's settings decide it, and not the model
+    loose: Dialect = schemas.FULL
+    strict: Dialect | None = None
+    # The rest concerns Chat Completions only.
+    # "alone": the format is a grammar that the model never sees, and that would shut out tool calls.
+    output_format: Literal["native", "alone", "none"] = "none"
+    tool_choice: Literal["full", "string", "unforced", "ignored"] = "full"
+    max_tokens_field: str = "max_tokens"
+    needs_reasoning: bool = False  # a replayed call must carry `reasoning_content`
+
+
+_OPENAI = Service(
+    "responses",
+    "https://api.openai.com/v1",
+    "OPENAI_BASE_URL",
+    (("OPENAI_API_KEY", BEARER),),
+    header_variables=(("OPENAI_ORG_ID", "openai-organization"), ("OPENAI_PROJECT_ID", "openai-project")),
+    strict=schemas.OPENAI_STRICT,
+)
+_OPENAI_CHAT = replace(
+    _OPENAI, protocol="chat", max_tools=128, output_format="native", max_tokens_field="max_completion_tokens"
+)
+
+
+def _compatible(name: str, url: str) -> Service:
+    return Service("chat", url, f"{name}_BASE_URL", ((f"{name}_API_KEY", BEARER),))
+
+
+def _self_hosted(name: str, port: int) -> Service:
+    service = _compatible(name, f"http://localhost:{port}/v1")
+    return replace(service, needs_key="never", output_format="alone", window=32_768)
+
+
+SERVICES = {
+    "anthropic": Service(
+        "anthropic",
+        "https://api.anthropic.com",
+        "ANTHROPIC_BASE_URL",
+        (("ANTHROPIC_API_KEY", "x-api-key"), ("ANTHROPIC_AUTH_TOKEN", BEARER)),
+        root="/v1",
+        loose=schemas.ANTHROPIC,
+        strict=schemas.ANTHROPIC_STRICT,
+    ),
+    "openai": _OPENAI,
+    "openai-chat": replace(_OPENAI_CHAT, needs_key="at its own url"),
+    "gemini": Service(
+        "gemini",
+        "https://generativelanguage.googleapis.com",
+        "GOOGLE_GEMINI_BASE_URL",
+        (("GOOGLE_API_KEY", "x-goog-api-key"), ("GEMINI_API_KEY", "x-goog-api-key")),
+        root="/v1beta",
+        max_tools=512,
+        loose=schemas.GEMINI,
+    ),
+    "azure": replace(
+        _OPENAI_CHAT,
+        url="",
+        url_variable="AZURE_OPENAI_ENDPOINT",
+        keys=(("AZURE_OPENAI_API_KEY", "api-key"), ("AZURE_OPENAI_AD_TOKEN", BEARER)),
+        root="/openai/v1",
+        header_variables=(),
+    ),
+    "deepseek": replace(
+        _compatible("DEEPSEEK", "https://api.deepseek.com"), tool_choice="unforced", needs_reasoning=True
+    ),
+    "openrouter": _compatible("OPENROUTER", "https://openrouter.ai/api/v1"),
+    # Past its window, 4,096 tokens unless raised, Ollama drops old messages without a word.
+    "ollama": replace(
+        _self_hosted("OLLAMA", 11434), root="/v1", window=4096, loose=schemas.OLLAMA, tool_choice="ignored"
+    ),
+    "vllm": replace(_self_hosted("VLLM", 8000), strict=schemas.OPENAI_STRICT),
+    "llamacpp": replace(_self_hosted("LLAMACPP", 8080), loose=schemas.LLAMACPP, tool_choice="string"),
+}
+
+# Input tokens, by the first pattern found in the name. Too low only prunes early, so these err low.
+_WINDOWS = (
+    (r"claude", 200_000),
+    (r"gemini|gpt-4\.1", 1_000_000),
+    (r"gpt-[5-9](?!.*chat)", 272_000),
+    (r"gpt-3\.5", 16_000),
+    (r"gpt-4(-0\d+)?$", 8_000),
+)
+
+
+def window_of(service: Service, model: str) -> int:
+    return service.window or next((size for name, size in _WINDOWS if re.search(name, model)), 128_000)
+
+
+def look_up(model: str) -> tuple[Service, str]:
+    """Split "provider:name" into the service and the model's own name."""
+    prefix, _, name = model.partition(":")
+    if prefix not in SERVICES:
+        choices = ", ".join(f"{known}:" for known in SERVICES)
+        raise ValueError(f"{model!r} names no provider: begin it with one of {choices} or use 'local'")
+    if not name.strip():
+        raise ValueError(f"{model!r} names no model: write '{prefix}:<model name>'")
+    return SERVICES[prefix], name
