@@ -236,17 +236,13 @@ class ChatCodec(Codec):
         }
 
     def _tool(self, tool: Definition, strict: schemas.Dialect | None) -> JsonObject:
-        schema, is_strict = schemas.for_tool(tool.schema, self.service.loose, strict)
+        schema, is_strict = schemas.strictest(tool.schema, self.service.loose, strict)
         function: JsonObject = {"name": tool.name, "description": tool.description, "parameters": schema}
         return {"type": "function", "function": function | ({"strict": is_strict} if strict else {})}
 
     def _format(self, schema: JsonObject, strict: schemas.Dialect | None) -> JsonObject:
-        tight = schemas.adapt(schema, strict, answer=True) if strict else None
-        sent = tight or schemas.adapt(schema, self.service.loose)
-        return {
-            "type": "json_schema",
-            "json_schema": {"name": "answer", "schema": sent, "strict": bool(tight)},
-        }
+        sent, is_strict = schemas.strictest(schema, self.service.loose, strict, answer=True)
+        return {"type": "json_schema", "json_schema": {"name": "answer", "schema": sent, "strict": is_strict}}
 
     def _effort(self, setup: Setup) -> str | None:
         model, effort = self.settings.model, self.settings.reasoning_effort

@@ -108,7 +108,8 @@ class Codec(ABC):
         """The request's body, with any further messages and fields that continue a reply."""
         sent = self._sent(request)
         self._catch_up(request, sent)
-        choice, only_tool = request.tool_choice, request.only_tool
+        choice = request.tool_choice
+        only_tool = request.only_tool if choice == "required" else None
         if nudge := self.nudge(request):
             choice, only_tool, more = "auto", None, [*self.user([nudge]), *more]
         frames = self._frames.setdefault(request.setup, {})

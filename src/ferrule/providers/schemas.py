@@ -58,7 +58,7 @@ OLLAMA = Dialect(_BASIC, refs="none")
 LLAMACPP = Dialect(_CLOSED | {"const", "default", "prefixItems"})
 
 _UNROLLED = 3  # times that a recursive definition is written out inside itself
-_MAX_NODES = 5000  # past this no reference is written out, since reuse can double the size at each level
+MAX_NODES = 5000  # past this no reference is written out, since reuse can double the size at each level
 _MAX_DEPTH = 32
 _MAX_STRICT_DEPTH = 10
 _UNPORTABLE_REGEX = re.compile(r"\(\?[^:]|\\[pPkAZz1-9]")
@@ -79,20 +79,16 @@ def adapt(schema: JsonObject, dialect: Dialect, *, answer: bool = False) -> Json
         return None
 
 
-def for_tool(schema: JsonObject, loose: Dialect, strict: Dialect | None) -> tuple[JsonObject, bool]:
+def strictest(
+    schema: JsonObject, loose: Dialect, strict: Dialect | None, *, answer: bool = False
+) -> tuple[JsonObject, bool]:
     """The schema to send, and whether it is strict."""
-    tight = adapt(schema, strict) if strict else None
-    return tight or _Rewrite(schema, loose, False).root(), tight is not None
+    tight = adapt(schema, strict, answer=answer) if strict else None
+    return tight or _Rewrite(schema, loose, answer).root(), tight is not None
 
 
-def nodes(schema: JsonObject) -> Iterator[JsonObject]:
-    """Every subschema of an adapted schema."""
-    yield schema
-    for child in (*_children(schema), *schema.get("$defs", {}).values()):
-        yield from nodes(child)
-
-
-def _children(schema: JsonObject, *, required_only: bool = False) -> Iterator[JsonObject]:
+def children(schema: JsonObject, *, required_only: bool = False) -> Iterator[JsonObject]:
+    """The subschemas just below a node."""
     for key, value in schema.items():
         found = []
         if key in _SCHEMA_MAPS and isinstance(value, dict):
@@ -196,7 +192,7 @@ class _Rewrite:
         if ref := schema.get("$ref"):
             self.count += 1
             target = self.target(ref)
-            if path.count(ref) >= _UNROLLED or self.count > _MAX_NODES or len(path) > _MAX_DEPTH:
+            if path.count(ref) >= _UNROLLED or self.count > MAX_NODES or len(path) > _MAX_DEPTH:
                 self.refuse_strict()
                 target = {"type": target["type"]} if "type" in target else {}
             members.append(target)
@@ -212,7 +208,7 @@ class _Rewrite:
             todo = [self.target(ref)]
             while todo and ref not in seen:
                 node = todo.pop()
-                todo += _children(node, required_only=self.dialect.refs == "optional cycles")
+                todo += children(node, required_only=self.dialect.refs == "optional cycles")
                 if (inner := node.get("$ref")) and inner not in seen:
                     seen.add(inner)
                     todo.append(self.target(inner))
@@ -238,7 +234,7 @@ class _Rewrite:
 
     def node(self, schema: Any, path: tuple[str, ...], depth: int) -> JsonObject:
         self.count += 1
-        if self.count > _MAX_NODES or depth > _MAX_STRICT_DEPTH:
+        if self.count > MAX_NODES or depth > _MAX_STRICT_DEPTH:
             self.refuse_strict()
         if depth > _MAX_DEPTH:
             return {}
