@@ -101,7 +101,9 @@ class Reply:
 class Checked:
     """A call passed validation. It waits for a person if `hold` gives a reason.
 
-    `proposed` is set when the hook changed the arguments: it holds what the hook was given.
+    `shown` is what that person sees: the values that will run, defaults included. `proposed` is set
+    when the hook changed the arguments, and holds what the hook was given. `after_unknown` names the
+    earlier call of unknown outcome that the person is warned of.
     """
 
     call_id: str
@@ -109,14 +111,17 @@ class Checked:
     effect: Effect
     locks: tuple[str, ...] = ()
     hold: str | None = None
+    shown: JsonObject | None = None
     proposed: JsonObject | None = None
+    after_unknown: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Approved:
-    """A person said yes to the call's latest checked arguments."""
+    """A person said yes to the call's latest checked arguments, which they may have `edited`."""
 
     call_id: str
+    edited: bool = False
 
 
 @dataclass(frozen=True, slots=True)

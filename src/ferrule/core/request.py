@@ -23,11 +23,13 @@ class ToolResult:
     is_error: bool = False
     images: tuple[Image, ...] = ()
     outside: bool = False
+    note: str = ""  # ferrule's own words about the call
 
     @property
     def content(self) -> str:
         """The text to send: fenced as data if an outsider may have written it."""
-        return fence(self.text) if self.outside else self.text
+        text = fence(self.text) if self.outside else self.text
+        return f"{self.note}\n{text}" if self.note else text
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,84 @@
+"""What users see of a run: a record of each call, and the events of a stream."""
+
+from dataclasses import dataclass, field
+
+from ferrule.core.content import Image
+from ferrule.core.records import JsonObject, Outcome
+from ferrule.core.turn import CallState
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A call as it stood when this record was made.
+
+    `arguments` are the validated ones, and empty for a call that failed validation; `raw_arguments` is
+    the model's own text. `result` and `outcome` are None until the call ends. A held call has a `reason`.
+    `exception` is whatever the tool raised, whole and unmasked; it is not stored.
+    """
+
+    id: str
+    name: str
+    arguments: JsonObject
+    result: str | None = None
+    outcome: Outcome | None = None
+    reason: str | None = None
+    seconds: float = 0.0
+    images: tuple[Image, ...] = ()
+    description: str = field(default="", repr=False)
+    raw_arguments: str = field(default="", repr=False)
+    exception: BaseException | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def is_error(self) -> bool:
+        return self.outcome not in (None, "ok")
+
+
+def report(state: CallState, description: str = "", exception: BaseException | None = None) -> ToolCall:
+    call, checked, result = state.call, state.checked, state.result
+    arguments = (checked.shown or checked.arguments) if checked else {}
+    return ToolCall(
+        call.id,
+        call.name,
+        copied(arguments),  # so that no observer can change what runs
+        result.text if result else None,
+        result.outcome if result else None,
+        checked.hold if checked else None,
+        result.seconds if result else 0.0,
+        result.images if result else (),
+        description,
+        call.arguments,
+        exception,
+    )
+
+
+def copied(arguments: JsonObject) -> JsonObject:
+    return {key: _copy(value) for key, value in arguments.items()}
+
+
+def _copy(value: object) -> object:
+    if isinstance(value, dict):
+        return copied(value)
+    return [_copy(item) for item in value] if isinstance(value, list) else value
+
+
+@dataclass(slots=True)  # not frozen: that would double the cost of the most frequent event
+class TextDelta:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class CallStart:
+    """Every call has one start and one end. For a call that never runs, they come together."""
+
+    call: ToolCall
+
+
+@dataclass(frozen=True, slots=True)
+class CallProgress:
+    call_id: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class CallEnd:
+    call: ToolCall

@@ -1,0 +1,138 @@
+"""Says what comes next, from the transcript alone."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+
+from ferrule.core import messages
+from ferrule.core.records import Correction, Ended, LimitReached, Record, Reply, Result
+from ferrule.core.request import Request
+from ferrule.core.transcript import Progress, Transcript
+from ferrule.core.turn import CallState, Turn
+
+MAX_REPEATED_FAILURES = 5
+MAX_CORRECTIONS = 2
+OUT_OF_TIME = "the time limit was reached"
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    steps: int = 25
+    tokens: int | None = None
+    seconds: float | None = None
+
+
+@dataclass(slots=True)
+class Ask:
+    request: Request
+
+
+@dataclass(slots=True)
+class Check:
+    """Validate these calls and apply their rules."""
+
+    calls: list[CallState]
+
+
+@dataclass(slots=True)
+class Launch:
+    """Nothing is in these calls' way: run each, or put it to a person if it is held."""
+
+    calls: list[CallState]
+
+
+@dataclass(slots=True)
+class Judge:
+    """Check this answer against the output type, and record what `conclude` makes of that."""
+
+    text: str
+
+
+@dataclass(slots=True)
+class Append:
+    records: list[Record]
+
+
+class Wait:
+    """For a running call or a person."""
+
+
+class Finished:
+    pass
+
+
+Step = Ask | Check | Launch | Judge | Append | Wait | Finished
+
+
+def next_step(transcript: Transcript, limits: Limits, launched: Container[str], out_of_time: bool) -> Step:
+    run = transcript.run
+    if run.ended:
+        return Finished()
+    reply = run.reply
+    if transcript.turn and reply:
+        return _next_in_turn(transcript.turn, _veto(run, reply, out_of_time), launched)
+    if reply and (run.limit or not reply.calls or reply.stop == "refused"):
+        return _ending(run, reply)
+    if run.limit:
+        return Ask(transcript.view.request("none"))
+    if reason := OUT_OF_TIME if out_of_time else _limit_reached(run, limits):
+        return Append([LimitReached(reason)])
+    if run.steps == 0 or run.prompt.tool_choice == "none":  # a forced choice lasts one turn
+        return Ask(transcript.view.request(run.prompt.tool_choice, run.prompt.only_tool))
+    return Ask(transcript.view.request("auto"))
+
+
+def conclude(run: Progress, problem: str | None) -> Record:
+    """What follows an answer, given what is wrong with it."""
+    if problem is None:
+        return Ended("limit" if run.limit else "done", answered=True, reason=run.limit or "")
+    if run.limit or run.corrections >= MAX_CORRECTIONS:
+        return Ended("limit", answered=False, reason=f"the answer did not fit output_type: {problem}")
+    return Correction(messages.CORRECTION.format(problem=problem))
+
+
+def cut_off(state: CallState, cause: str, not_run: str, seconds: float = 0.0) -> Result:
+    """The result of a call that is given up: what it means depends on how far the call got."""
+    if not state.started:
+        return Result(state.call.id, not_run, "not_run", blocks_writes=True)
+    if state.writes:
+        return Result(state.call.id, messages.UNKNOWN.format(cause=cause), "unknown", seconds=seconds)
+    return Result(state.call.id, f"No result: {cause}.", "error", seconds=seconds)
+
+
+def _next_in_turn(turn: Turn, veto: str | None, launched: Container[str]) -> Step:
+    refusals = {key: veto for key, state in turn.open.items() if not state.started} if veto else turn.doomed
+    if refusals:
+        return Append([Result(call_id, text, "not_run") for call_id, text in refusals.items()])
+    if turn.unchecked:
+        return Check(list(turn.unchecked.values()))
+    ready = [state for call_id, state in turn.ready.items() if call_id not in launched]
+    return Launch(ready) if ready else Wait()
+
+
+def _veto(run: Progress, reply: Reply, out_of_time: bool) -> str | None:
+    """Why no call of this reply may start."""
+    if reply.stop != "finished":
+        return messages.CUT_OFF if reply.stop == "truncated" else messages.REFUSED
+    if run.limit or run.prompt.tool_choice == "none":
+        return messages.TOOLS_OFF
+    return messages.LIMIT.format(reason=OUT_OF_TIME) if out_of_time else None
+
+
+def _ending(run: Progress, reply: Reply) -> Step:
+    if reply.stop == "refused":
+        return Append([Ended("refused", answered=False, reason=reply.detail or reply.text)])
+    if run.limit and (reply.calls or reply.stop == "truncated" or not reply.text.strip()):
+        return Append([Ended("limit", answered=False, reason=run.limit)])
+    if reply.stop == "truncated":
+        return Append([Ended("truncated", answered=False, reason=reply.detail)])
+    return Judge(reply.text)
+
+
+def _limit_reached(run: Progress, limits: Limits) -> str | None:
+    if run.steps >= limits.steps:
+        return f"the limit of {limits.steps} steps was reached"
+    if limits.tokens is not None and run.usage.total_tokens >= limits.tokens:
+        return f"the limit of {limits.tokens} tokens was reached"
+    if run.failures and max(run.failures.values()) >= MAX_REPEATED_FAILURES:
+        return f"the same call failed {MAX_REPEATED_FAILURES} times"
+    return None

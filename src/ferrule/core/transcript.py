@@ -1,0 +1,146 @@
+"""The append-only list of records, and the state that folding them gives."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ferrule.core import messages
+from ferrule.core.records import (
+    Approved,
+    Checked,
+    Correction,
+    Ended,
+    LimitReached,
+    Prompt,
+    Record,
+    Reply,
+    Result,
+    Setup,
+    Started,
+    Usage,
+)
+from ferrule.core.turn import CallState, Turn
+from ferrule.core.view import View
+
+
+@dataclass(slots=True)
+class Progress:
+    """The latest run: everything since the latest prompt, pauses included."""
+
+    prompt: Prompt
+    steps: int = 0
+    corrections: int = 0
+    usage: Usage = field(default_factory=Usage)
+    calls: list[CallState] = field(default_factory=list)
+    failures: Counter[tuple[str, str]] = field(default_factory=Counter)  # turns in which a call failed
+    reply: Reply | None = None  # the latest, unless something that needs an answer came after it
+    limit: str | None = None
+    ended: Ended | None = None
+
+
+class Transcript:
+    def __init__(self, records: Iterable[Record] = ()) -> None:
+        self.records: list[Record] = []
+        self.view = View()
+        self.run = Progress(Prompt(()), ended=Ended("done", answered=False))
+        self.turn: Turn | None = None  # while some call has no result
+        self.calls: dict[str, CallState] = {}
+        self.uncertain: dict[str, str] = {}  # tool name -> its call whose outcome is unknown
+        self.writes_finished = 0
+        for record in records:
+            self.append(record)
+
+    @property
+    def open_calls(self) -> list[CallState]:
+        return list(self.turn.open.values()) if self.turn else []
+
+    def append(self, record: Record) -> None:
+        """Raises ValueError for a record that would break the pairing of calls and results."""
+        if isinstance(record, Checked | Started | Result | Approved):
+            self._apply_to_call(record)
+        elif isinstance(record, Setup):
+            self.view.set_up(record)
+        elif self.turn:
+            raise ValueError(f"a {type(record).__name__} came while calls had no result")
+        else:
+            self._apply_to_run(record)
+        self.records.append(record)
+
+    def _apply_to_run(self, record: Prompt | Reply | Correction | LimitReached | Ended) -> None:
+        run = self.run
+        match record:
+            case Reply():
+                self._open_turn(record)
+                run.steps += 1
+                run.usage += record.usage
+                run.reply = record
+                self.view.add_reply(record)
+            case Prompt():
+                self.run = Progress(record)
+                self.view.add_prompt(record)
+            case Ended():
+                run.ended = record
+            case Correction():
+                run.corrections += 1
+                run.reply = None
+                self.view.add_notice(record.text)
+            case LimitReached():
+                run.limit, run.reply = record.reason, None
+                self.view.add_notice(messages.LAST_ANSWER.format(reason=record.reason))
+
+    def _open_turn(self, reply: Reply) -> None:
+        states = [CallState(call, position) for position, call in enumerate(reply.calls)]
+        if states:
+            turn = Turn(states)
+            if len(turn.open) < len(states) or not self.calls.keys().isdisjoint(turn.open):
+                raise ValueError("a call id is used twice")
+            self.turn = turn
+            self.calls.update(turn.open)
+            self.run.calls += states
+
+    def _apply_to_call(self, record: Checked | Approved | Started | Result) -> None:
+        turn = self.turn
+        state = turn.open.get(record.call_id) if turn else None
+        if turn is None or state is None:
+            raise ValueError(f"call {record.call_id!r} is not open")
+        match record:
+            case Checked():
+                turn.check(state, record)
+            case Started():
+                if state.hold or record.call_id not in turn.ready:
+                    raise ValueError(f"call {record.call_id!r} is not free to start")
+                turn.start(state)
+            case Result():
+                turn.finish(state, record)
+                self.writes_finished += state.started and state.writes
+                if record.outcome == "unknown":
+                    self.uncertain[state.call.name] = record.call_id
+                if not turn.open:
+                    self._close_turn(turn)
+            case Approved():
+                state.approved = True
+                state.edited |= record.edited
+                # Only a yes lifts this. After a no, the model's next try must not slip through either.
+                if self.uncertain.get(state.call.name) == (state.checked and state.checked.after_unknown):
+                    self.uncertain.pop(state.call.name, None)
+
+    def _close_turn(self, turn: Turn) -> None:
+        self.turn = None
+        self.view.add_results(turn.calls)
+        failures = self.run.failures
+        succeeded = [state for state in turn.calls if state.result and state.result.outcome == "ok"]
+        if failures:
+            for state in succeeded:
+                if state.writes:
+                    failures.clear()  # the world has changed, so the same call may now work
+                failures.pop(_identity(state), None)
+        if len(succeeded) < len(turn.calls):
+            failures.update({_identity(state) for state in set(turn.calls).difference(succeeded)})
+
+
+def _identity(state: CallState) -> tuple[str, str]:
+    try:
+        return state.call.name, json.dumps(json.loads(state.call.arguments), sort_keys=True)
+    except (ValueError, RecursionError):
+        return state.call.name, state.call.arguments
