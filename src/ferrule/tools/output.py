@@ -1,0 +1,37 @@
+"""A typed final answer: its schema, and the reading of the model's text as that type."""
+
+import re
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter
+from pydantic_core import ValidationError, to_json
+from typing_extensions import TypedDict
+
+from ferrule.tools.schemas import schema_of
+from ferrule.tools.validation import Validator, explain_conversion
+
+_FENCED = re.compile(r"```(?:json)?\s*\n(.*)\n\s*```", re.DOTALL)
+
+
+class OutputType:
+    def __init__(self, kind: Any) -> None:
+        try:
+            self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
+            self.schema = schema_of(self._adapter)
+        except PydanticUserError as error:
+            raise TypeError(f"output_type {kind!r} is not a type that JSON can give") from error
+        # Providers want an object with named properties at the root.
+        self._wrapped = "properties" not in self.schema
+        if self._wrapped:
+            self._adapter = TypeAdapter(TypedDict("Answer", {"value": kind}))  # type: ignore[operator]
+            self.schema = schema_of(self._adapter)
+        self._validator = Validator(self.schema)
+
+    def read(self, text: str) -> Any:
+        """Raises Invalid. Models without native structured output like to fence their JSON."""
+        fenced = _FENCED.fullmatch(text.strip())
+        try:
+            value = self._adapter.validate_json(to_json(self._validator.read(fenced[1] if fenced else text)))
+        except ValidationError as error:
+            raise explain_conversion(error) from None
+        return value["value"] if self._wrapped else value

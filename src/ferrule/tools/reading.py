@@ -1,0 +1,198 @@
+"""Reads the JSON that a model wrote, with the only two repairs that involve no guess.
+
+A string is decoded where the schema forbids a string and allows what the string holds. A null is
+dropped where the schema forbids null and the property is optional, as strict modes force such nulls.
+"""
+
+import json
+import math
+from collections.abc import Iterator
+from decimal import Decimal, InvalidOperation
+from functools import cached_property
+from typing import Any, NoReturn
+from urllib.parse import unquote
+
+from ferrule.core.records import JsonObject
+
+MAX_CHARS = 16_000_000
+MAX_DEPTH = 64
+_KINDS = {
+    type(None): "null",
+    bool: "boolean",
+    int: "number",
+    float: "number",
+    Decimal: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+
+
+class BadJson(ValueError):
+    """The text is not JSON that can be read in just one way."""
+
+
+def read_json(text: str, shape: "Shape") -> Any:
+    return _settle(_decode(text), shape, 0)
+
+
+class Shape:
+    """What a schema may allow at one place. When in doubt it allows more, and so repairs less."""
+
+    def __init__(self, schemas: list[Any], root: JsonObject) -> None:
+        self._root = root
+        self._options = [option for schema in schemas for option in self._flatten(schema, set())]
+        self._children: dict[str | int | None, Shape] = {}
+        self._types = {name for option in self._options for name in _types_of(option)}
+        self.kinds = {"number" if name == "integer" else name for name in self._types}
+
+    def child(self, key: str | int) -> "Shape":
+        slot = key if key in self._listed else None if isinstance(key, str) else -1
+        if slot not in self._children:
+            kind = "object" if isinstance(key, str) else "array"
+            schemas = [_member(option, key) for option in self._options if kind in _types_of(option)]
+            self._children[slot] = Shape(schemas or [True], self._root)
+        return self._children[slot]
+
+    def drops_null(self, key: str) -> bool:
+        optional = (
+            key in o.get("properties", ()) and key not in o.get("required", ()) for o in self._options
+        )
+        return "null" not in self.child(key).kinds and any(optional)
+
+    def number(self, exact: Decimal) -> Any:
+        """A number with a fraction or exponent, in the form that loses nothing here."""
+        value = float(exact)
+        if not math.isfinite(value):
+            raise BadJson(f"the number {exact} is too large")
+        if Decimal(repr(value)).as_tuple() != exact.as_tuple() and self._is_decimal:
+            return str(exact)
+        if "integer" in self._types and "number" not in self._types and exact == exact.to_integral_value():
+            return int(exact)
+        return value
+
+    @cached_property
+    def _is_decimal(self) -> bool:
+        return {o.get("format") for o in self._options if "string" in _types_of(o)} == {"decimal"}
+
+    @cached_property
+    def _listed(self) -> set[str | int]:
+        names = (name for option in self._options for name in option.get("properties", ()))
+        return {*names, *range(max((len(_prefix(option)) for option in self._options), default=0))}
+
+    def _flatten(self, schema: Any, seen: set[int]) -> Iterator[JsonObject]:
+        if schema is False or id(schema) in seen:
+            return
+        seen.add(id(schema))
+        if not isinstance(schema, dict):
+            yield {}
+            return
+        members = [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]
+        if "$ref" in schema:
+            members.append(resolve(self._root, schema["$ref"]))
+        if not members or "properties" in schema or ("type" in schema and schema["type"] != "object"):
+            yield schema
+        else:
+            for member in members:
+                yield from self._flatten(member, seen)
+
+
+def resolve(root: Any, reference: str) -> Any:
+    """The schema at a `#/...` pointer; for any other reference, one that allows everything."""
+    if reference != "#" and not reference.startswith("#/"):
+        return True
+    try:
+        for step in reference.split("/")[1:]:
+            key = unquote(step).replace("~1", "/").replace("~0", "~")
+            root = root[int(key) if isinstance(root, list) else key]
+    except (LookupError, TypeError, ValueError):
+        return True
+    return root
+
+
+def _types_of(option: JsonObject) -> list[str]:
+    if "type" in option:
+        return [option["type"]] if isinstance(option["type"], str) else list(option["type"])
+    if "enum" in option or "const" in option:
+        return [_KINDS[type(value)] for value in option.get("enum", [option.get("const")])]
+    return list(_KINDS.values())
+
+
+def _prefix(option: JsonObject) -> list[Any]:
+    prefix = option.get("prefixItems", option.get("items"))
+    return prefix if isinstance(prefix, list) else []
+
+
+def _member(option: JsonObject, key: str | int) -> Any:
+    if isinstance(key, int):
+        return _prefix(option)[key] if key < len(_prefix(option)) else option.get("items", True)
+    other = "patternProperties" in option or option.get("additionalProperties", True)
+    return option.get("properties", {}).get(key, other)
+
+
+def _settle(value: Any, shape: Shape, depth: int) -> Any:
+    if type(value) is str:
+        _check_text(value)
+        if "string" in shape.kinds:
+            return value
+        try:
+            decoded = _decode(value)
+        except BadJson:
+            return value
+        if _KINDS[type(decoded)] not in shape.kinds:
+            return value
+        value = decoded
+    if type(value) is Decimal:
+        return shape.number(value)
+    if type(value) not in (dict, list):
+        return value
+    if depth >= MAX_DEPTH:
+        raise BadJson(f"it is nested more than {MAX_DEPTH} levels deep")
+    if type(value) is list:
+        return [_settle(item, shape.child(index), depth + 1) for index, item in enumerate(value)]
+    return {
+        _check_text(key): _settle(item, shape.child(key), depth + 1)
+        for key, item in value.items()
+        if item is not None or not shape.drops_null(key)
+    }
+
+
+def _check_text(text: str) -> str:
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise BadJson("a string holds half of a surrogate pair") from None
+    return text
+
+
+def _decode(text: str) -> Any:
+    if len(text) > MAX_CHARS:
+        raise BadJson(f"it is longer than {MAX_CHARS:,} characters")
+    try:
+        return _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        near = text[max(0, error.pos - 20) : error.pos + 20]
+        place = f"line {error.lineno}, column {error.colno}"
+        raise BadJson(f"{error.msg.removesuffix(' at')} at {place}, near {near!r}") from None
+    except RecursionError:
+        raise BadJson(f"it is nested more than {MAX_DEPTH} levels deep") from None
+    except BadJson:
+        raise
+    except (ValueError, InvalidOperation):
+        raise BadJson("a number is too large") from None
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> JsonObject:
+    result: JsonObject = {}
+    for key, value in pairs:
+        if result.setdefault(key, value) is not value and result[key] != value:
+            raise BadJson(f"the key {key[:80]!r} is given twice, with different values")
+    return result
+
+
+def _no_constant(name: str) -> NoReturn:
+    raise BadJson(f"{name} is not a JSON number")
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_unique, parse_float=Decimal, parse_constant=_no_constant)
