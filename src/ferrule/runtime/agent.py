@@ -1,0 +1,108 @@
+"""An agent: a model, its tools and its limits. It holds no run state, so one serves many threads."""
+
+import os
+from collections.abc import Iterable
+from typing import Any, Generic
+
+from ferrule.core import messages
+from ferrule.core.content import encodable
+from ferrule.core.records import Setup
+from ferrule.core.request import Model
+from ferrule.core.steps import Limits
+from ferrule.core.transcript import Transcript
+from ferrule.providers import resolve
+from ferrule.runtime.conversation import Conversation
+from ferrule.runtime.decisions import Approver
+from ferrule.runtime.prompts import PromptLike
+from ferrule.runtime.run import Run, T
+from ferrule.runtime.session import Hook, Session, Settings
+from ferrule.runtime.stream import Stream
+from ferrule.tools.output import OutputType
+from ferrule.tools.tool import Tool
+from ferrule.tools.toolbox import Toolbox
+
+
+class Agent(Generic[T]):
+    """Runs the loop between a model and tools.
+
+    Args:
+        model: A "provider:name" string, "local", or a model object.
+        system: Your own system text, which follows `instructions`.
+        instructions: Replaces ferrule's short default on when to call tools and how to treat results.
+        output_type: The type of `Run.output`.
+        approve: Decides on held calls. Without it, the run pauses.
+        hook: `async def hook(call, proceed)` wraps each call, and may change arguments and result.
+        max_steps: Model turns in a run, before one last request for an answer.
+        max_total_tokens: The same kind of limit, on the run's input and output tokens.
+        max_seconds: The same kind of limit, on time.
+        max_result_chars: A longer result is cut, and the model can read on.
+    """
+
+    def __init__(
+        self,
+        model: str | Model,
+        tools: Iterable[Tool] = (),
+        *,
+        system: str | None = None,
+        instructions: str = messages.INSTRUCTIONS,
+        output_type: type[T] | Any = str,
+        approve: Approver | None = None,
+        hook: Hook | None = None,
+        max_steps: int = 25,
+        max_total_tokens: int | None = None,
+        max_seconds: float | None = None,
+        max_result_chars: int = 30_000,
+    ) -> None:
+        _require_positive(max_steps=max_steps, max_result_chars=max_result_chars)
+        optional = {"max_total_tokens": max_total_tokens, "max_seconds": max_seconds}
+        _require_positive(**{name: value for name, value in optional.items() if value is not None})
+        for name, function in (("approve", approve), ("hook", hook)):
+            if function is not None and not callable(function):
+                raise TypeError(f"{name} must be a function, not {function!r}")
+        self._toolbox = Toolbox(tools)
+        self.model = resolve(model)
+        output = None if output_type is str else OutputType(output_type)
+        limits = Limits(max_steps, max_total_tokens, max_seconds)
+        self._settings = Settings(self.model, limits, max_result_chars, output, approve, hook)
+        self._instructions = instructions
+        self._system = system
+        self._setup = self._make_setup(system, self._toolbox)
+
+    @property
+    def tools(self) -> list[Tool]:
+        return list(self._toolbox.own.values())
+
+    async def run(self, prompt: PromptLike, *, deps: Any = None, tool_choice: str | Tool = "auto") -> Run[T]:
+        """One run, in a new conversation. `deps` reaches tools as `Context.deps`."""
+        return await self.conversation().run(prompt, deps=deps, tool_choice=tool_choice)
+
+    def run_sync(self, prompt: PromptLike, *, deps: Any = None, tool_choice: str | Tool = "auto") -> Run[T]:
+        return self.conversation().run_sync(prompt, deps=deps, tool_choice=tool_choice)
+
+    def stream(
+        self, prompt: PromptLike, *, deps: Any = None, tool_choice: str | Tool = "auto"
+    ) -> Stream[Run[T]]:
+        return self.conversation().stream(prompt, deps=deps, tool_choice=tool_choice)
+
+    def conversation(
+        self, id: str | None = None, *, system: str | None = None, tools: Iterable[Tool] | None = None
+    ) -> Conversation[T]:
+        """`system` and `tools` replace the agent's, for this conversation."""
+        if id is not None:
+            raise ValueError("a conversation can be reopened by id only from a journal")
+        toolbox = self._toolbox if tools is None else Toolbox(tools)
+        setup = self._setup
+        if system is not None or tools is not None:
+            setup = self._make_setup(self._system if system is None else system, toolbox)
+        return Conversation(Session(self._settings, toolbox, Transcript(), os.urandom(8).hex()), setup)
+
+    def _make_setup(self, system: str | None, toolbox: Toolbox) -> Setup:
+        text = encodable("\n\n".join(filter(None, (self._instructions, system))))
+        output = self._settings.output
+        return Setup(text, toolbox.definitions, output.schema if output else None)
+
+
+def _require_positive(**limits: Any) -> None:
+    for name, value in limits.items():
+        if isinstance(value, bool) or not isinstance(value, int | float) or not value > 0:
+            raise ValueError(f"{name} must be a positive number, not {value!r}")

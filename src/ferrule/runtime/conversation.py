@@ -1,0 +1,134 @@
+"""A conversation: its transcript, and the ways to go on with it. All of them end in one driver."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, Generic, Unpack
+
+from ferrule.core import messages
+from ferrule.core.events import ToolCall
+from ferrule.core.records import Ended, Prompt, Record, Setup
+from ferrule.core.steps import cut_off
+from ferrule.errors import BusyError, ModelError
+from ferrule.runtime.blocking import wait_for
+from ferrule.runtime.decisions import Decision, Decisions, by_call
+from ferrule.runtime.driver import Driver
+from ferrule.runtime.prompts import PromptLike, make_prompt
+from ferrule.runtime.run import Run, T
+from ferrule.runtime.session import Session
+from ferrule.runtime.stream import Outbox, Stream
+from ferrule.tools.tool import Tool
+
+_Opening = Callable[[Driver], Awaitable[None]]
+
+
+class Conversation(Generic[T]):
+    """Made by `Agent.conversation`. It runs one prompt at a time, and remembers them all."""
+
+    def __init__(self, session: Session, setup: Setup) -> None:
+        self.id = session.conversation_id
+        self._session = session
+        self._setup = setup
+        self._running = threading.Lock()
+
+    @property
+    def history(self) -> list[Record]:
+        return list(self._session.transcript.records)
+
+    @property
+    def pending(self) -> list[ToolCall]:
+        """The calls that wait for a person."""
+        return [self._session.report(state) for state in self._session.transcript.open_calls if state.hold]
+
+    async def run(self, prompt: PromptLike, *, deps: Any = None, tool_choice: str | Tool = "auto") -> Run[T]:
+        return await self._drive(self._prompted(prompt, tool_choice), deps)
+
+    def run_sync(self, prompt: PromptLike, *, deps: Any = None, tool_choice: str | Tool = "auto") -> Run[T]:
+        return wait_for(self.run(prompt, deps=deps, tool_choice=tool_choice))
+
+    def stream(
+        self, prompt: PromptLike, *, deps: Any = None, tool_choice: str | Tool = "auto"
+    ) -> Stream[Run[T]]:
+        return Stream(partial(self._drive, self._prompted(prompt, tool_choice), deps))
+
+    async def resume(self, *, deps: Any = None, **decisions: Unpack[Decisions]) -> Run[T]:
+        """Go on after a pause, or with no decisions after a ModelError or a cancel."""
+        return await self._drive(self._decided(decisions), deps)
+
+    def resume_sync(self, *, deps: Any = None, **decisions: Unpack[Decisions]) -> Run[T]:
+        return wait_for(self.resume(deps=deps, **decisions))
+
+    def resume_stream(self, *, deps: Any = None, **decisions: Unpack[Decisions]) -> Stream[Run[T]]:
+        return Stream(partial(self._drive, self._decided(decisions), deps))
+
+    def _prompted(self, prompt: PromptLike, tool_choice: str | Tool) -> _Opening:
+        return partial(self._begin, make_prompt(prompt, tool_choice, self._session.toolbox.own))
+
+    def _decided(self, decisions: Decisions) -> _Opening:
+        return partial(self._take, by_call(**decisions))
+
+    async def _begin(self, prompt: Prompt, _: Driver) -> None:
+        session = self._session
+        for state in session.transcript.open_calls:
+            session.record(cut_off(state, "the process ended during the call", messages.SUPERSEDED))
+        self._set_up()
+        session.record(prompt)
+
+    async def _take(self, decisions: dict[str, Decision], driver: Driver) -> None:
+        """Apply all of the decisions, or none. One that has been applied before changes nothing."""
+        transcript = self._session.transcript
+        if not transcript.run.prompt.parts:
+            raise ValueError(f"conversation {self.id!r} has nothing to resume: it has had no prompt")
+        records: list[Record] = []
+        for call_id, decision in decisions.items():
+            state = transcript.calls.get(call_id)
+            if state and state.hold:
+                records += await driver.gate.decide(state, decision)
+            elif not (state and state.checked and (state.checked.hold or state.approved)):
+                held = [call.id for call in self.pending]
+                raise ValueError(f"{call_id!r} is not a held call of this conversation; those are {held}")
+        self._set_up()
+        for record in records:
+            self._session.record(record)
+
+    def _set_up(self) -> None:
+        if self._session.transcript.view.setup is not self._setup:
+            self._session.record(self._setup)
+
+    async def _drive(self, opening: _Opening, deps: Any, outbox: Outbox | None = None) -> Run[T]:
+        session = self._session
+        left = session.outbox
+        if left and left.closed and left.task and left.task.get_loop() is asyncio.get_running_loop():
+            await asyncio.wait([left.task])  # a stream that was dropped, and is finishing its writes
+        if not self._running.acquire(blocking=False):
+            raise BusyError(f"conversation {self.id!r} is already running; wait for it, or start another")
+        try:
+            session.deps, session.outbox = deps, outbox
+            driver = Driver(session)
+            await opening(driver)
+            await driver.drive()
+            return self._outcome()
+        except ModelError as error:
+            error.conversation = self
+            raise
+        finally:
+            session.deps = session.outbox = None
+            self._running.release()
+
+    def _outcome(self) -> Run[T]:
+        session, pending = self._session, self.pending
+        run = session.transcript.run
+        waiting = ", ".join(dict.fromkeys(call.name for call in pending))
+        ended = run.ended or Ended("paused", answered=False, reason=f"approval is needed for {waiting}")
+        return Run(
+            ended.status,
+            run.reply.text if run.reply else "",
+            ended.reason,
+            [session.report(state) for state in run.calls],
+            pending,
+            run.usage,
+            self,
+            ended.answered,
+            session.settings.output,
+        )

@@ -1,0 +1,197 @@
+"""The one loop. It asks the core for the next step, and carries it out."""
+
+import asyncio
+import os
+import re
+from dataclasses import replace
+
+from ferrule.core import messages
+from ferrule.core.content import encodable
+from ferrule.core.records import Call, Ended, Reply
+from ferrule.core.request import Request
+from ferrule.core.steps import (
+    OUT_OF_TIME,
+    Append,
+    Ask,
+    Check,
+    Finished,
+    Judge,
+    Launch,
+    Wait,
+    conclude,
+    cut_off,
+    next_step,
+)
+from ferrule.core.turn import CallState
+from ferrule.runtime.decisions import Approver
+from ferrule.runtime.execution import Execution
+from ferrule.runtime.gate import Gate
+from ferrule.runtime.session import Session
+from ferrule.tools.validation import Invalid
+
+_UNWIND_SECONDS = 1  # how long a cancel waits for async tools to clean up
+_PLAIN_ID = re.compile(r"[\w.:/|=+@-]{1,256}", re.ASCII)  # ids are quoted to people and to the model
+_STOPPED = "the run was stopped while the call was running"
+
+
+class Driver:
+    def __init__(self, session: Session) -> None:
+        self.gate = Gate(session)
+        self._session = session
+        self._launched: set[str] = set()
+        self._executions: dict[str, Execution] = {}
+        self._consultation: asyncio.Task[None] | None = None
+        self._to_consult: list[CallState] = []
+        self._changed = asyncio.Event()
+        self._deadline: float | None = None
+        self._out_of_time = False
+        self._crash: BaseException | None = None
+
+    async def drive(self) -> None:
+        """Go on until the run ends or pauses. However this returns, nothing that it began is left open."""
+        seconds, loop = self._session.settings.limits.seconds, asyncio.get_running_loop()
+        timer = None if seconds is None else loop.call_later(seconds, self._run_out_of_time)
+        # The model gets as long again for its last answer.
+        self._deadline = None if seconds is None else loop.time() + 2 * seconds
+        try:
+            await self._loop()
+        except BaseException:
+            await self._stop()
+            raise
+        finally:
+            if timer:
+                timer.cancel()
+            if self._consultation:
+                self._consultation.cancel()
+            self._give_up(_STOPPED, messages.CANCELLED, spare_writes=False)  # closed while they waited
+
+    async def _loop(self) -> None:
+        session = self._session
+        transcript, limits = session.transcript, session.settings.limits
+        while True:
+            if session.outbox:
+                await session.outbox.drained()  # so a reader who stops at an event stops what follows it
+            if self._crash:
+                raise self._crash
+            match next_step(transcript, limits, self._launched, self._out_of_time):
+                case Wait():
+                    if not self._executions and not self._consultation:
+                        return  # paused: only a person can go on
+                    self._changed.clear()
+                    await self._changed.wait()
+                case Ask(request):
+                    await self._ask(request)
+                case Check(calls):
+                    for state in calls:
+                        session.record(await self.gate.check(state, state.call.arguments))
+                case Launch(calls):
+                    for state in calls:
+                        self._launch(state)
+                case Judge(text):
+                    session.record(conclude(transcript.run, self._problem_with(text)))
+                case Append(records):
+                    for record in records:
+                        session.record(record)
+                case Finished():
+                    return
+
+    async def _ask(self, request: Request) -> None:
+        session = self._session
+        on_text = session.outbox.put_text if session.outbox else None
+        timeout = asyncio.timeout_at(self._deadline)
+        try:
+            async with timeout:
+                reply = await session.settings.model.respond(request, on_text)
+        except TimeoutError:
+            if not timeout.expired():
+                raise
+            session.record(Ended("limit", answered=False, reason=OUT_OF_TIME))
+        else:
+            session.record(self._with_own_ids(reply))
+
+    def _with_own_ids(self, reply: Reply) -> Reply:
+        """Servers repeat or omit ids, and some leak a template marker into the name."""
+        known = self._session.transcript.calls
+        calls: dict[str, Call] = {}
+        for call in reply.calls:
+            name = encodable(call.name.partition("<|")[0])
+            if call.id in known or call.id in calls or not _PLAIN_ID.fullmatch(call.id):
+                call = replace(call, id=f"call_{os.urandom(8).hex()}")
+            calls[call.id] = call if name == call.name else replace(call, name=name)
+        own = tuple(calls.values())
+        return reply if own == reply.calls else replace(reply, calls=own)
+
+    def _problem_with(self, answer: str) -> str | None:
+        try:
+            if output := self._session.settings.output:
+                output.read(answer)
+        except Invalid as problem:
+            return str(problem)
+        return None
+
+    def _launch(self, state: CallState) -> None:
+        session, call_id = self._session, state.call.id
+        self._launched.add(call_id)
+        if state.call.name not in session.toolbox.by_name:  # it was removed during a pause
+            session.record(self.gate.unknown_tool(state))
+        elif not state.hold:
+            self._executions[call_id] = Execution(session, self.gate, state, self._on_end)
+        elif approver := session.settings.approve:
+            self._to_consult.append(state)
+            self._consultation = self._consultation or asyncio.create_task(self._consult(approver))
+
+    def _on_end(self, execution: Execution, crash: BaseException | None = None) -> None:
+        call_id = execution.state.call.id
+        if self._executions.get(call_id) is execution:
+            del self._executions[call_id]
+            self._launched.discard(call_id)  # if it has no result, it stood down and is the core's again
+        self._crash = self._crash or crash
+        self._changed.set()
+
+    async def _consult(self, approver: Approver) -> None:
+        """A person gets one question at a time, while other calls go on."""
+        try:
+            while self._to_consult:
+                state = self._to_consult.pop(0)
+                records = await self.gate.consult(state, approver) if state.hold else []
+                if records and state.hold:
+                    for record in records:
+                        self._session.record(record)
+                    self._launched.discard(state.call.id)
+                    self._changed.set()
+        except asyncio.CancelledError:
+            raise
+        except BaseException as crash:
+            self._crash = crash
+        finally:
+            self._consultation = None
+            self._changed.set()
+
+    def _run_out_of_time(self) -> None:
+        self._out_of_time = True
+        self._give_up(OUT_OF_TIME, messages.LIMIT.format(reason=OUT_OF_TIME), spare_writes=True)
+        self._changed.set()
+
+    def _give_up(self, cause: str, not_run: str, spare_writes: bool) -> None:
+        for execution in list(self._executions.values()):
+            if not (spare_writes and execution.state.started and execution.state.writes):
+                execution.give_up(cause, not_run)
+
+    async def _stop(self) -> None:
+        """After a cancel or a failure, give every call its result."""
+        session = self._session
+        tasks = [execution.task for execution in self._executions.values()]
+        if self._consultation:
+            self._consultation.cancel()
+        try:
+            if session.outbox and session.outbox.closed:
+                self._give_up(_STOPPED, messages.CANCELLED, spare_writes=True)
+                while self._executions:
+                    self._changed.clear()
+                    await self._changed.wait()
+        finally:
+            self._give_up(_STOPPED, messages.CANCELLED, spare_writes=False)
+            for state in session.transcript.open_calls:
+                session.record(cut_off(state, _STOPPED, messages.CANCELLED))
+        if tasks:
+            await asyncio.wait(tasks, timeout=_UNWIND_SECONDS)

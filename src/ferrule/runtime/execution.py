@@ -1,0 +1,230 @@
+"""Runs one call: its hook, its locks, its retries and its timeout, to exactly one result."""
+
+import asyncio
+import inspect
+import random
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from ferrule.core import messages
+from ferrule.core.content import encodable
+from ferrule.core.events import CallProgress, copied
+from ferrule.core.records import JsonObject, Outcome, Result, Started
+from ferrule.core.steps import cut_off
+from ferrule.core.turn import CallState
+from ferrule.errors import ToolError
+from ferrule.runtime.gate import Gate
+from ferrule.runtime.locks import Claim
+from ferrule.runtime.session import Hook, Session, log
+from ferrule.threads import in_thread
+from ferrule.tools.failures import describe, transience
+from ferrule.tools.provenance import holds_free_text
+from ferrule.tools.results import encode_result, page
+from ferrule.tools.toolbox import Passage
+
+RETRY_WAITS = (0.2, 0.8)  # seconds before the second and the third attempt
+
+
+class _StoodDown(BaseException):
+    """The call may not start after all. Not an Exception, so that a hook does not swallow it."""
+
+
+class Execution:
+    """Starts at once. `on_end` hears when it has a result or stood down, with any crash to pass on."""
+
+    def __init__(self, session: Session, gate: Gate, state: CallState, on_end: Callable[..., None]) -> None:
+        self.state = state
+        self._session = session
+        self._gate = gate
+        self._tool = session.toolbox.by_name[state.call.name]
+        self._on_end = on_end
+        self._context = session.context(state)
+        self._loop = asyncio.get_running_loop()
+        self._claim: Claim | None = None
+        self._began = time.perf_counter()
+        self._took_effect = self._may_have_taken_effect = False
+        if session.outbox:
+            self._context.on_progress = self._on_progress
+        self.task = self._loop.create_task(self._run())
+
+    def give_up(self, cause: str, not_run: str) -> None:
+        """Close the call now. Code that ignores the cancel goes on unheard, and keeps its locks."""
+        self._context.cancelled = True
+        if self.state.result is None:
+            self._session.record(cut_off(self.state, cause, not_run, self._seconds))
+        self.task.cancel()
+        self._on_end(self)
+
+    @property
+    def _seconds(self) -> float:
+        return time.perf_counter() - self._began
+
+    async def _run(self) -> None:
+        timeout, hook = self._tool.timeout, self._session.settings.hook
+        timer = None if timeout is None else self._loop.call_later(timeout, self._time_out, timeout)
+        try:
+            value = await (self._call() if hook is None else self._call_through(hook))
+            result = self._failure(value) if isinstance(value, Exception) else self._success(value)
+        except _StoodDown:
+            return self._on_end(self)
+        except (Exception, SystemExit) as error:
+            result = self._failure(error)
+        except asyncio.CancelledError:
+            result = cut_off(self.state, "the call was cancelled", messages.CANCELLED, self._seconds)
+        except GeneratorExit:
+            raise
+        except BaseException as crash:
+            return self._on_end(self, crash)
+        finally:
+            if timer:
+                timer.cancel()
+        if self.state.result is None:
+            self._session.record(result)
+        return self._on_end(self)
+
+    def _time_out(self, seconds: float) -> None:
+        self.give_up(f"the call timed out after {seconds:g} s", messages.BUSY.format(seconds=seconds))
+
+    async def _call_through(self, hook: Hook) -> Any:
+        checked = self.state.checked
+        assert checked is not None
+        if self._tool.name in self._session.toolbox.builtins:
+            return await self._call()  # it shows only what the hook has already passed
+        given = copied(checked.arguments if checked.proposed is None else checked.proposed)
+        call = replace(self._session.report(self.state), arguments=given)
+        entered = False
+
+        async def proceed(arguments: JsonObject | None = None) -> Any:
+            nonlocal entered
+            if entered:
+                raise RuntimeError("the hook may proceed only once")
+            entered = True
+            return await self._call(given if arguments is None else arguments)
+
+        return await hook(call, proceed)
+
+    async def _call(self, arguments: JsonObject | None = None) -> Any:
+        state = self.state
+        values = await self._gate.values(state, arguments)
+        if values is None or not self._is_ready():
+            raise _StoodDown
+        claim = self._claim = Claim(state.locks, exclusive=state.writes) if state.locks else None
+        try:
+            if claim:
+                await claim.acquire()
+                if not self._is_ready():
+                    raise _StoodDown
+            self._session.record(Started(state.call.id))
+            self._began = time.perf_counter()
+            return await self._retry(values)
+        finally:
+            if claim:
+                claim.release()
+
+    def _is_ready(self) -> bool:
+        turn = self._session.transcript.turn
+        return turn is not None and self.state.call.id in turn.ready
+
+    async def _retry(self, values: dict[str, Any]) -> Any:
+        waits = iter(RETRY_WAITS if self._tool.idempotent else ())
+        while True:
+            try:
+                value = await self._attempt(values)
+            except Exception as error:
+                kind = transience(error)
+                self._may_have_taken_effect |= kind == "lost" and self.state.writes
+                wait = next(waits, None)
+                if kind is None or wait is None or self._context.cancelled or not self._has_time_for(wait):
+                    raise
+                log.info("call %r failed with %s; trying again", self.state.call.id, type(error).__name__)
+            else:
+                self._took_effect, self._may_have_taken_effect = self.state.writes, False
+                return value
+            await asyncio.sleep(wait * random.uniform(0.75, 1))
+            assert self.state.checked is not None
+            values = self._tool.convert(self.state.checked.arguments)  # the attempt may have changed them
+
+    def _has_time_for(self, wait: float) -> bool:
+        return self._tool.timeout is None or self._seconds + wait < self._tool.timeout
+
+    async def _attempt(self, values: dict[str, Any]) -> Any:
+        if self._tool.is_async:
+            value = self._tool.invoke(values, self._context)
+        else:
+            value = await self._on_thread(values)
+        if inspect.isawaitable(value):  # also a sync decorator around an async function
+            value = await value
+        if inspect.isasyncgen(value):
+            value = [item async for item in value]
+        if isinstance(value, Exception):
+            raise value
+        return value
+
+    def _on_thread(self, values: dict[str, Any]) -> "asyncio.Future[Any]":
+        claim = self._claim if self.state.writes else None
+        if claim:
+            claim.retain()
+
+        def work() -> Any:
+            try:
+                value = self._tool.invoke(values, self._context)
+                # Generators and database cursors do their work as they are read.
+                return list(value) if hasattr(value, "__next__") else value
+            finally:
+                if claim:
+                    claim.release()
+
+        return in_thread(work)
+
+    def _success(self, value: Any) -> Result:
+        call_id, tool = self.state.call.id, self._tool
+        if isinstance(value, Passage):
+            text = page(value.whole, value.call_id, value.offset, self._session.settings.max_result_chars)
+            return Result(call_id, text, outside=value.outside, seconds=self._seconds)
+        try:
+            text, images = encode_result(value, tool.fields)
+            outside = not tool.trusted and (bool(images) or holds_free_text(value, text))
+        except Exception as error:
+            self._session.note_exception(self.state, "encoding the result", error)
+            text = f"The tool ran, but its value (a {type(value).__name__}) cannot be shown as JSON."
+            return Result(call_id, text, seconds=self._seconds)
+        # A hook may have swallowed the failure, but it cannot make the outcome known.
+        result = self._capped(text, "unknown" if self._may_have_taken_effect else "ok", outside)
+        return replace(result, images=images) if images else result
+
+    def _failure(self, error: BaseException) -> Result:
+        if isinstance(error, ToolError):
+            self._session.exceptions[self.state.call.id] = error
+        else:
+            self._session.note_exception(self.state, "the tool", error)
+        text = describe(error, self._tool.secrets)
+        if self._may_have_taken_effect:
+            text = messages.UNKNOWN.format(cause=text)
+        elif self._took_effect:
+            text = f"The call ran and took effect, so do not repeat it. Handling its result failed: {text}"
+        return self._capped(
+            text, "unknown" if self._may_have_taken_effect else "error", not self._tool.trusted
+        )
+
+    def _capped(self, whole: str, outcome: Outcome, outside: bool) -> Result:
+        call_id, most = self.state.call.id, self._session.settings.max_result_chars
+        if len(whole) <= most:
+            return Result(call_id, whole, outcome, (), None, outside, self._seconds)
+        return Result(call_id, page(whole, call_id, 0, most), outcome, (), whole, outside, self._seconds)
+
+    def _on_progress(self, text: str) -> None:
+        event = CallProgress(self.state.call.id, encodable(str(text)))
+
+        def deliver() -> None:
+            if self._session.outbox and self.state.result is None:
+                self._session.outbox.put(event)
+
+        with suppress(RuntimeError):  # no loop runs in this thread
+            if asyncio.get_running_loop() is self._loop:
+                return deliver()
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(deliver)
+        return None

@@ -1,0 +1,160 @@
+"""What a call must pass before it runs: validation, its tool's rules, and any person's decision."""
+
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import to_json, to_jsonable_python
+
+from ferrule.core import messages
+from ferrule.core.content import encodable
+from ferrule.core.records import Approved, Checked, JsonObject, Record, Result
+from ferrule.core.turn import CallState
+from ferrule.runtime.decisions import Approve, Approver, Decision, Deny
+from ferrule.runtime.session import Session
+from ferrule.secrets import mask
+from ferrule.threads import in_thread
+from ferrule.tools.failures import describe
+from ferrule.tools.rules import Rule
+from ferrule.tools.tool import Tool
+from ferrule.tools.validation import Invalid
+
+
+@dataclass(slots=True)
+class _Passed:
+    """The very values that the rules saw, kept so that they are the ones that run."""
+
+    values: dict[str, Any]
+    writes_finished: int
+
+
+class Gate:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._passed: dict[str, _Passed] = {}
+
+    async def check(
+        self, state: CallState, text: str, proposed: JsonObject | None = None
+    ) -> Checked | Result:
+        """Judge `text` as the call's arguments. The caller records the verdict."""
+        session, call = self._session, state.call
+        tool = session.toolbox.by_name.get(call.name)
+        if tool is None:
+            return self.unknown_tool(state)
+        try:
+            arguments, values = tool.validate(text)
+            locks = tool.lock_names(values)
+        except Exception as error:
+            if not isinstance(error, Invalid):  # the user's own validator broke
+                session.note_exception(state, "a validator", error)
+            problem = mask(str(error)) if isinstance(error, Invalid) else describe(error, tool.secrets)
+            text = f"Not run: bad arguments for {tool.name}: {encodable(problem)}."
+            return Result(call.id, text, "error", blocks_writes=tool.effect != "read")
+        self._passed[call.id] = _Passed(values, session.transcript.writes_finished)
+        unknown = session.transcript.uncertain.get(tool.name)
+        reasons = await self._reasons_to_hold(state, tool, values)
+        if unknown:
+            reasons.insert(0, f"The outcome of an earlier call to {tool.name} ({unknown}) is unknown.")
+        if not reasons:
+            return Checked(call.id, arguments, tool.effect, locks, proposed=proposed)
+        shown = _shown(tool, arguments, values)
+        return Checked(call.id, arguments, tool.effect, locks, " ".join(reasons), shown, proposed, unknown)
+
+    async def values(self, state: CallState, arguments: JsonObject | None = None) -> dict[str, Any] | None:
+        """The values to run with, or None if the call may not start after all.
+
+        The call is checked again if the hook gives other `arguments`, or if its verdict may be out of date.
+        """
+        checked = state.checked
+        assert checked is not None
+        text = None if arguments is None else to_json(arguments).decode()
+        changed = text is not None and text != to_json(checked.arguments).decode()
+        if changed or not self._is_current(state):
+            given = checked.arguments if checked.proposed is None else checked.proposed
+            proposed = given if changed else checked.proposed
+            verdict = await self.check(state, text or to_json(checked.arguments).decode(), proposed)
+            if state.result is None and not _same(verdict, checked, state.approved):
+                self._session.record(verdict)
+        return None if state.result or state.hold else self._passed.pop(state.call.id).values
+
+    async def consult(self, state: CallState, approver: Approver) -> list[Record]:
+        """Ask the `approve` function. If it fails or abstains, the call stays held."""
+        call = self._session.report(state)
+        try:
+            is_async = inspect.iscoroutinefunction(approver)
+            decision: Any = approver(call) if is_async else await in_thread(lambda: approver(call))
+            return await self.decide(state, await decision if inspect.isawaitable(decision) else decision)
+        except Exception as error:
+            self._session.note_exception(state, "the approve function", error)
+            return []
+
+    async def decide(self, state: CallState, decision: Decision) -> list[Record]:
+        """The records for a decision. Raises ValueError for an edit that fails validation."""
+        call_id = state.call.id
+        match decision:
+            case None:
+                return []
+            case True | Approve(arguments=None):
+                return [Approved(call_id)]
+            case Approve(arguments=arguments):
+                verdict = await self.check(state, to_json(arguments).decode())
+                if isinstance(verdict, Result):
+                    raise ValueError(f"the edit of call {call_id!r} was refused. {verdict.text}")
+                return [verdict, Approved(call_id, edited=True)]
+            case False | Deny():
+                reason = encodable(decision.reason) if isinstance(decision, Deny) else ""
+                return [Result(call_id, f"{messages.DENIED} {reason}".strip(), "denied")]
+        raise TypeError(f"a decision is True, False, Approve, Deny or None, not {decision!r}")
+
+    def _is_current(self, state: CallState) -> bool:
+        passed, transcript = self._passed.get(state.call.id), self._session.transcript
+        if passed is None or state.approved:
+            return passed is not None
+        # A write that has ended since may have changed what a rule reads, or ended unknown.
+        return passed.writes_finished == transcript.writes_finished or not (
+            self._session.toolbox.by_name[state.call.name].has_rules
+            or state.call.name in transcript.uncertain
+        )
+
+    async def _reasons_to_hold(self, state: CallState, tool: Tool, values: dict[str, Any]) -> list[str]:
+        if tool.approval.constant is False:
+            return []
+        verdict = await self._apply(tool.approval, state, values)
+        if verdict is None:
+            return [f"The approval rule of {tool.name} raised an exception."]
+        if verdict and tool.effect == "irreversible":
+            return [f"{tool.name} cannot be undone."]
+        return [f"{tool.name} asks for approval of this call."] if verdict else []
+
+    async def _apply(self, rule: Rule, state: CallState, values: dict[str, Any]) -> bool | None:
+        try:
+            return await rule(values, self._session.context(state))
+        except Exception as error:
+            self._session.note_exception(state, "a rule", error)
+            return None
+
+    def unknown_tool(self, state: CallState) -> Result:
+        near = self._session.toolbox.near(state.call.name)
+        hint = f" Did you mean {' or '.join(tool.name for tool in near)}?" if near else ""
+        text = f"Not run: there is no tool named {state.call.name[:80]!r}.{hint}"
+        surely_a_read = bool(near) and all(tool.effect == "read" for tool in near)
+        return Result(state.call.id, text, "error", blocks_writes=not surely_a_read)
+
+
+def _shown(tool: Tool, arguments: JsonObject, values: dict[str, Any]) -> JsonObject:
+    """The values as JSON, after the types' own validators, with the defaults that the schema shows."""
+    shown = {}
+    for name, value in values.items():
+        if name in arguments or "default" in tool.schema.get("properties", {}).get(name, ()):
+            try:
+                shown[name] = to_jsonable_python(value, inf_nan_mode="strings")
+            except ValueError:
+                shown[name] = arguments.get(name)
+    return shown
+
+
+def _same(verdict: Checked | Result, before: Checked, approved: bool) -> bool:
+    """Whether a new verdict adds nothing. A yes stands for as long as the arguments do."""
+    if isinstance(verdict, Result) or to_json(verdict.arguments) != to_json(before.arguments):
+        return False
+    return (verdict.locks, verdict.effect) == (before.locks, before.effect) and (approved or not verdict.hold)

@@ -1,0 +1,84 @@
+"""Named locks, shared by every conversation, thread and event loop of the process.
+
+A claim joins the queue of all its names in one move, and is granted once nothing that it conflicts with
+stands ahead of it in any. All queues thus agree on the order: no deadlock, and nobody starves.
+"""
+
+import asyncio
+import os
+import threading
+from contextlib import suppress
+
+_mutex = threading.RLock()  # reentrant, as the collector may finalise an abandoned call at any point
+_queues: dict[str, dict["Claim", None]] = {}
+
+
+def _forget() -> None:
+    global _mutex
+    _mutex = threading.RLock()
+    _queues.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget)
+
+
+class Claim:
+    """Reads share a name; a write has it alone."""
+
+    def __init__(self, names: tuple[str, ...], exclusive: bool) -> None:
+        self._names = names
+        self._exclusive = exclusive
+        self._awaited: set[str] = set()
+        self._granted = asyncio.get_running_loop().create_future()
+        self._users = 1
+
+    async def acquire(self) -> None:
+        """Call `release` afterwards, even if this is cancelled."""
+        with _mutex:
+            for name in self._names:
+                queue = _queues.setdefault(name, {})
+                last = next(reversed(queue), None)
+                if last and (self._exclusive or last._exclusive or name in last._awaited):
+                    self._awaited.add(name)
+                queue[self] = None
+            if not self._awaited:
+                return
+        await self._granted
+
+    def retain(self) -> None:
+        """Keep the locks until one more `release`: for a thread, which may outlive its call."""
+        with _mutex:
+            self._users += 1
+
+    def release(self) -> None:
+        with _mutex:
+            self._users -= 1
+            if self._users:
+                return
+            for name in self._names:
+                queue = _queues.get(name, {})
+                queue.pop(self, None)
+                if not queue:
+                    _queues.pop(name, None)
+                elif self._exclusive or next(iter(queue))._exclusive:  # a reader frees no other reader
+                    _admit(name, queue)
+
+    def _grant(self, name: str) -> None:
+        if name in self._awaited:
+            self._awaited.remove(name)
+            if not self._awaited:
+                with suppress(RuntimeError):  # its loop has closed
+                    self._granted.get_loop().call_soon_threadsafe(self._wake)
+
+    def _wake(self) -> None:
+        if not self._granted.done():
+            self._granted.set_result(None)
+
+
+def _admit(name: str, queue: dict[Claim, None]) -> None:
+    for position, claim in enumerate(queue):
+        if position == 0 or not claim._exclusive:
+            claim._grant(name)
+        if claim._exclusive:
+            return

@@ -1,0 +1,94 @@
+"""What the parts of one run share, and the one place where records are appended, logged and announced."""
+
+import logging
+import traceback
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ferrule.core.events import CallEnd, CallStart, ToolCall, report
+from ferrule.core.records import Checked, Ended, Record, Reply, Result, Started
+from ferrule.core.request import Model
+from ferrule.core.steps import Limits
+from ferrule.core.transcript import Transcript
+from ferrule.core.turn import CallState
+from ferrule.runtime.decisions import Approver
+from ferrule.runtime.stream import Outbox
+from ferrule.secrets import mask
+from ferrule.tools.context import Context
+from ferrule.tools.output import OutputType
+from ferrule.tools.toolbox import Toolbox
+
+log = logging.getLogger("ferrule")
+
+Hook = Callable[[ToolCall, Callable[..., Awaitable[Any]]], Awaitable[Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """What an agent fixes for all of its runs."""
+
+    model: Model
+    limits: Limits
+    max_result_chars: int
+    output: OutputType | None
+    approve: Approver | None
+    hook: Hook | None
+
+
+@dataclass(slots=True)
+class Session:
+    settings: Settings
+    toolbox: Toolbox
+    transcript: Transcript
+    conversation_id: str
+    exceptions: dict[str, BaseException] = field(default_factory=dict)
+    deps: Any = None
+    outbox: Outbox | None = None
+
+    def record(self, record: Record) -> None:
+        self.transcript.append(record)
+        if log.isEnabledFor(logging.INFO):
+            self._log(record)
+        if self.outbox and isinstance(record, Started | Result):
+            state = self.transcript.calls[record.call_id]
+            if isinstance(record, Started) or not state.started:
+                self.outbox.put(CallStart(self.report(state)))
+            if isinstance(record, Result):
+                self.outbox.put(CallEnd(self.report(state)))
+
+    def report(self, state: CallState) -> ToolCall:
+        tool = self.toolbox.by_name.get(state.call.name)
+        return report(state, tool.description if tool else "", self.exceptions.get(state.call.id))
+
+    def context(self, state: CallState) -> Context:
+        deps = self.transcript if state.call.name in self.toolbox.builtins else self.deps
+        return Context(deps, state.call.id, self.conversation_id)
+
+    def note_exception(self, state: CallState, source: str, error: BaseException) -> None:
+        """Give the developer the whole exception; the log gets its traceback, with secrets masked."""
+        self.exceptions[state.call.id] = error
+        if log.isEnabledFor(logging.WARNING):
+            tool = self.toolbox.by_name.get(state.call.name)
+            trace = mask("".join(traceback.format_exception(error)), tool.secrets if tool else ())
+            log.warning("%s raised in call %r to %r\n%s", source, state.call.id, state.call.name, trace)
+
+    def _log(self, record: Record) -> None:
+        # Prompts, arguments and results stay out of the log: they are the user's data.
+        match record:
+            case Reply(usage=usage):
+                names = [call.name for call in record.calls]
+                step = self.transcript.run.steps
+                line = (
+                    f"step {step}: calls {names}, tokens {usage.input_tokens} in, {usage.output_tokens} out"
+                )
+            case Checked(hold=str()):
+                line = f"call {record.call_id!r} is held"
+            case Result():
+                name = self.transcript.calls[record.call_id].call.name
+                line = f"call {record.call_id!r} to {name!r}: {record.outcome} in {record.seconds:.3f} s"
+            case Ended():
+                line = f"ended: {record.status}"
+            case _:
+                return
+        log.info("%s %s", self.conversation_id, line, extra={"conversation_id": self.conversation_id})

@@ -1,0 +1,106 @@
+"""A run as an async iterator of events."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, Generic, Self, TypeVar
+
+from ferrule.core.events import CallEnd, CallProgress, CallStart, TextDelta
+
+T = TypeVar("T")
+Event = TextDelta | CallStart | CallProgress | CallEnd
+
+
+class Outbox:
+    """Events on their way from the driver to the reader."""
+
+    def __init__(self) -> None:
+        self.events: deque[Event] = deque()
+        self.closed = False  # the reader left early, which lets started writes finish
+        self.task: asyncio.Task[Any] | None = None
+        self._reader: asyncio.Future[None] | None = None  # set while the reader waits for more
+        self._hungry = asyncio.Event()
+
+    def put(self, event: Event) -> None:
+        self.events.append(event)
+        if self._reader:
+            self.wake_reader()
+
+    def put_text(self, text: str) -> None:
+        if text:
+            self.put(TextDelta(text))
+
+    async def drained(self) -> None:
+        while not self._hungry.is_set():
+            await self._hungry.wait()
+
+    async def more(self) -> None:
+        self._reader = asyncio.get_running_loop().create_future()
+        self._hungry.set()
+        await self._reader
+
+    def wake_reader(self, _: object = None) -> None:
+        reader, self._reader = self._reader, None
+        self._hungry.clear()
+        if reader and not reader.done():
+            reader.set_result(None)
+
+    def close(self) -> None:
+        if self.task and not self.closed and not self.task.done():
+            self.closed = True
+            with suppress(RuntimeError):  # the loop has closed
+                self.task.get_loop().call_soon_threadsafe(self.task.cancel)
+        self.closed = True
+
+
+class Stream(Generic[T]):
+    """Yields events, and last the Run. The run begins with the first read and keeps the reader's pace.
+
+    Closing it early, or dropping it, stops the run but lets started writes finish.
+    """
+
+    def __init__(self, run: Callable[[Outbox], Coroutine[Any, Any, T]]) -> None:
+        self._run = run
+        self._outbox = Outbox()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event | T:
+        outbox = self._outbox
+        while not outbox.events:
+            if outbox.closed:
+                raise StopAsyncIteration
+            if outbox.task is None:
+                outbox.task = asyncio.create_task(self._run(outbox))
+                outbox.task.add_done_callback(outbox.wake_reader)
+            if outbox.task.done():
+                outbox.closed = True
+                run: T = outbox.task.result()
+                return run
+            try:
+                await outbox.more()
+            except asyncio.CancelledError:
+                outbox.task.cancel()
+                await asyncio.wait([outbox.task])
+                await self.aclose()
+                raise
+        return outbox.events.popleft()
+
+    async def aclose(self) -> None:
+        self._outbox.close()
+        if task := self._outbox.task:
+            await asyncio.wait([task])
+            if not task.cancelled():
+                task.exception()  # the reader has left, so asyncio need not report it
+        self._outbox.events.clear()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def __del__(self) -> None:
+        self._outbox.close()

@@ -1,0 +1,83 @@
+"""A model that follows a script, for testing agents and tools without a provider."""
+
+import inspect
+import json
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from ferrule.core.records import Call, Reply, Usage
+from ferrule.core.request import Request, ToolResults
+
+__all__ = ["Call", "Reply", "Request", "ScriptedModel", "call"]
+
+Turn = str | Call | list[Call] | Reply | Exception | Callable[[Request], Any]
+
+
+def call(name: str, /, **arguments: Any) -> Call:
+    """A well-formed call. For a broken one, write `Call(id, name, text)`."""
+    return Call("", name, json.dumps(arguments))
+
+
+class ScriptedModel:
+    """Gives its turns in order, and keeps each request in `requests`.
+
+    A turn is an answer, a call, a list of calls, a whole `Reply`, an exception to raise, or a function
+    from the request to any of those. A function in place of the list answers every request.
+
+    Like a real provider, it refuses a history in which calls and results do not pair up.
+    """
+
+    name = "scripted"
+
+    def __init__(
+        self, turns: Iterable[Turn] | Callable[[Request], Any], context_window: int = 200_000
+    ) -> None:
+        if isinstance(turns, str):
+            raise TypeError("ScriptedModel takes a list of turns")
+        self.context_window = context_window
+        self.requests: list[Request] = []
+        self._always = turns if callable(turns) else None
+        self._turns = [] if callable(turns) else list(turns)
+
+    def assert_finished(self) -> None:
+        if unused := self._turns[len(self.requests) :]:
+            raise AssertionError(f"{len(unused)} scripted turns were not used, the first being {unused[0]!r}")
+
+    async def respond(self, request: Request, on_text: Callable[[str], None] | None = None) -> Reply:
+        _check_pairing(request)
+        request = replace(request, messages=tuple(request.messages))
+        self.requests.append(request)
+        number = len(self.requests)
+        if self._always is None and number > len(self._turns):
+            raise AssertionError(f"the script has {len(self._turns)} turns, but request {number} came")
+        turn: Any = self._always or self._turns[number - 1]
+        turn = turn(request) if callable(turn) else turn
+        reply = _as_reply(await turn if inspect.isawaitable(turn) else turn)
+        if on_text:
+            for word in re.findall(r"\S+\s*|\s+", reply.text):
+                on_text(word)
+        return reply
+
+
+def _as_reply(turn: Any) -> Reply:
+    if isinstance(turn, BaseException):
+        raise turn
+    if isinstance(turn, Reply):
+        return turn
+    if isinstance(turn, str):
+        return Reply(turn, usage=Usage(requests=1))
+    calls = turn if isinstance(turn, list | tuple) else [turn]
+    if not all(isinstance(each, Call) for each in calls):
+        raise TypeError(f"a scripted turn is text, calls or a Reply, not {turn!r}")
+    return Reply(calls=tuple(calls), usage=Usage(requests=1))
+
+
+def _check_pairing(request: Request) -> None:
+    waiting: list[str] = []
+    for message in (*request.messages, None):
+        answered = [result.call.id for result in message.results] if isinstance(message, ToolResults) else []
+        if answered != waiting:
+            raise AssertionError(f"the calls {waiting} are followed by results for {answered}")
+        waiting = [each.id for each in message.calls] if isinstance(message, Reply) else []
