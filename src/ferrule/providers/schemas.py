@@ -314,9 +314,7 @@ class _Rewrite:
 
     def as_required(self, sent: JsonObject, source: JsonObject, depth: int) -> JsonObject:
         """An optional property that the model must now write, with null standing for "left out"."""
-        if self.answer:
-            if "default" not in source:
-                raise _NotStrictError
+        if self.answer and "default" in source:  # the model can write the default itself
             return sent
         if self.is_nullable(source, ()):
             # Null is a value here. In a nested object, such as a patch, even a default null is not "unset".
