@@ -14,9 +14,11 @@ if TYPE_CHECKING:
     from ferrule.core.records import Usage as Usage
     from ferrule.errors import BusyError as BusyError
     from ferrule.errors import FerruleError as FerruleError
+    from ferrule.errors import JournalError as JournalError
     from ferrule.errors import ModelError as ModelError
     from ferrule.errors import NoAnswerError as NoAnswerError
     from ferrule.errors import ToolError as ToolError
+    from ferrule.journal.journal import Journal as Journal
     from ferrule.runtime.agent import Agent as Agent
     from ferrule.runtime.conversation import Conversation as Conversation
     from ferrule.runtime.decisions import Approve as Approve
@@ -31,7 +33,8 @@ _EXPORTS = {
     "core.content": ("Image", "Outside"),
     "core.events": ("CallEnd", "CallProgress", "CallStart", "TextDelta", "ToolCall"),
     "core.records": ("Usage",),
-    "errors": ("BusyError", "FerruleError", "ModelError", "NoAnswerError", "ToolError"),
+    "errors": ("BusyError", "FerruleError", "JournalError", "ModelError", "NoAnswerError", "ToolError"),
+    "journal.journal": ("Journal",),
     "runtime.agent": ("Agent",),
     "runtime.conversation": ("Conversation",),
     "runtime.decisions": ("Approve", "Deny"),
@@ -45,7 +48,7 @@ if not TYPE_CHECKING:  # hidden, so that a type checker still reports a misspelt
     __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> Any:
-        if name in ("providers", "testing"):
+        if name in ("allow", "providers", "testing"):
             return import_module(f"ferrule.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'ferrule' has no attribute {name!r}")

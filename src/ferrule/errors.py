@@ -35,5 +35,14 @@ class NoAnswerError(FerruleError):
     """`Run.output` was read on a run that ended without an answer."""
 
 
+class JournalError(FerruleError):
+    """The journal cannot be read or written. No write runs unless it has been recorded.
+
+    If it stopped a run, `error.conversation.resume()` saves what is missing and goes on.
+    """
+
+    conversation: Any = None
+
+
 class BusyError(FerruleError, RuntimeError):
     """The conversation is already running."""

@@ -15,7 +15,7 @@ async def add(a: int, b: int) -> int:
     return a + b
 
 
-@tool.read
+@tool.read(trusted=True)
 async def fail(n: int = 0):
     raise ToolError("no")
 

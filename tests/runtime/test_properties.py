@@ -108,7 +108,7 @@ async def test_wherever_a_run_stops_each_call_has_exactly_one_result(turns, how,
     def respond(request):
         return script.pop(0) if script else "done"
 
-    chat = Agent(ScriptedModel(respond), tools, hook=hook).conversation()
+    chat = Agent(ScriptedModel(respond), tools, hook=hook, guard=False).conversation()
 
     async def read_some():
         async with chat.stream("go") as events:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from ferrule.core.content import Image
-from ferrule.core.records import JsonObject, Outcome
+from ferrule.core.records import Hold, JsonObject, Outcome
 from ferrule.core.turn import CallState
 
 
@@ -12,8 +12,8 @@ class ToolCall:
     """A call as it stood when this record was made.
 
     `arguments` are the validated ones, and empty for a call that failed validation; `raw_arguments` is
-    the model's own text. `result` and `outcome` are None until the call ends. A held call has a `reason`.
-    `exception` is whatever the tool raised, whole and unmasked; it is not stored.
+    the model's own text. `result` and `outcome` are None until the call ends. A held call has a `reason`,
+    and in `holds` its kinds. `exception` is whatever the tool raised, whole and unmasked; it is not stored.
     """
 
     id: str
@@ -22,6 +22,7 @@ class ToolCall:
     result: str | None = None
     outcome: Outcome | None = None
     reason: str | None = None
+    holds: tuple[Hold, ...] = ()
     seconds: float = 0.0
     images: tuple[Image, ...] = ()
     description: str = field(default="", repr=False)
@@ -42,7 +43,8 @@ def report(state: CallState, description: str = "", exception: BaseException | N
         copied(arguments),  # so that no observer can change what runs
         result.text if result else None,
         result.outcome if result else None,
-        checked.hold if checked else None,
+        state.reason,
+        tuple(checked.holds or ()) if checked else (),
         result.seconds if result else 0.0,
         result.images if result else (),
         description,

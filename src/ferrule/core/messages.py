@@ -14,6 +14,7 @@ CUT_OFF = (
 REFUSED = "Not run: the reply was blocked."
 TOOLS_OFF = "Not run: tool calls are switched off."
 CANCELLED = "Not run: the run was stopped first."
+UNRECORDED = "Not run: it could not be recorded first."
 SUPERSEDED = "Not run: the user sent a new message before it could start."
 BUSY = "Not run: busy. Another call held what it needs for the whole {seconds:g} s."
 LIMIT = "Not run: {reason}."
@@ -24,6 +25,7 @@ AFTER_FAILURE = (
 OVERTAKEN = "Not run: its arguments were changed to touch what a later call had already used. Call it again."
 DENIED = "Not run: a person declined this call."
 EDITED = "A person changed this call's arguments to {arguments}."
+CRASH = "the process ended while the call was running"
 UNKNOWN = (
     "Outcome unknown: {cause}. It may or may not have taken effect. "
     "Do not call it again; check by other means, or tell the user."

@@ -14,6 +14,8 @@ Stop = Literal["finished", "truncated", "refused"]
 Outcome = Literal["ok", "error", "not_run", "denied", "unknown"]
 Status = Literal["done", "limit", "paused", "refused", "truncated"]
 ToolChoice = Literal["auto", "none", "required"]
+Scope = Literal["tool", "target"]
+Hold = Literal["approval", "guard", "unknown"]
 JsonObject = dict[str, Any]
 
 
@@ -99,29 +101,34 @@ class Reply:
 
 @dataclass(frozen=True, slots=True)
 class Checked:
-    """A call passed validation. It waits for a person if `hold` gives a reason.
+    """A call passed validation. It waits for a person if `holds` gives any reason.
 
-    `shown` is what that person sees: the values that will run, defaults included. `proposed` is set
-    when the hook changed the arguments, and holds what the hook was given. `after_unknown` names the
-    earlier call of unknown outcome that the person is warned of.
+    `proposed` is set when the hook changed the arguments, and holds what the hook was given. The rest is
+    for a held call: the values that will run as `shown` to the person, its `targets`, and the call of
+    unknown outcome that it comes after.
     """
 
     call_id: str
     arguments: JsonObject
     effect: Effect
     locks: tuple[str, ...] = ()
-    hold: str | None = None
-    shown: JsonObject | None = None
     proposed: JsonObject | None = None
+    holds: dict[Hold, str] | None = None
+    shown: JsonObject | None = None
+    targets: tuple[str, ...] = ()
     after_unknown: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Approved:
-    """A person said yes to the call's latest checked arguments, which they may have `edited`."""
+    """A person said yes to the call's latest checked arguments, which they may have `edited`.
+
+    With `remember`, the guard lets later calls to the tool, or to the same targets, through.
+    """
 
     call_id: str
     edited: bool = False
+    remember: Scope | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,9 +139,18 @@ class Started:
 
 
 @dataclass(frozen=True, slots=True)
+class Interrupted:
+    """The process ended after the call had started. It starts again, unless `hold` puts it to a person."""
+
+    call_id: str
+    hold: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Result:
     """The one result of a call. `whole` is the full text, if `text` was cut.
 
+    `outside` marks text that an outsider could have written; a `trusted` result can clear targets.
     `blocks_writes` is for a call that never passed validation: it may have been meant as a write.
     """
 
@@ -144,6 +160,7 @@ class Result:
     images: tuple[Image, ...] = ()
     whole: str | None = None
     outside: bool = False
+    trusted: bool = False
     seconds: float = 0.0
     blocks_writes: bool = False
 
@@ -171,4 +188,5 @@ class Ended:
     reason: str = ""
 
 
-Record = Setup | Prompt | Reply | Checked | Approved | Started | Result | Correction | LimitReached | Ended
+CallRecord = Checked | Approved | Started | Interrupted | Result
+Record = Setup | Prompt | Reply | CallRecord | Correction | LimitReached | Ended

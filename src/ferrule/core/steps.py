@@ -4,7 +4,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from ferrule.core import messages
-from ferrule.core.records import Correction, Ended, LimitReached, Record, Reply, Result
+from ferrule.core.records import Correction, Ended, LimitReached, Outcome, Record, Reply, Result
 from ferrule.core.request import Request
 from ferrule.core.transcript import Progress, Transcript
 from ferrule.core.turn import CallState, Turn
@@ -93,16 +93,24 @@ def conclude(run: Progress, problem: str | None) -> Record:
 def cut_off(state: CallState, cause: str, not_run: str, seconds: float = 0.0) -> Result:
     """The result of a call that is given up: what it means depends on how far the call got."""
     if not state.started:
-        return Result(state.call.id, not_run, "not_run", blocks_writes=True)
+        return unrun(state, not_run)
     if state.writes:
         return Result(state.call.id, messages.UNKNOWN.format(cause=cause), "unknown", seconds=seconds)
     return Result(state.call.id, f"No result: {cause}.", "error", seconds=seconds)
 
 
+def unrun(state: CallState, text: str, outcome: Outcome = "not_run") -> Result:
+    """The result of a call that will not start. Before a crash, it may have started once already."""
+    if state.interrupted and state.writes:
+        unknown = messages.UNKNOWN.format(cause=messages.CRASH)
+        return Result(state.call.id, f"{unknown} {text.replace('Not run', 'Not run again', 1)}", "unknown")
+    return Result(state.call.id, text, outcome, blocks_writes=True)
+
+
 def _next_in_turn(turn: Turn, veto: str | None, launched: Container[str]) -> Step:
     refusals = {key: veto for key, state in turn.open.items() if not state.started} if veto else turn.doomed
     if refusals:
-        return Append([Result(call_id, text, "not_run") for call_id, text in refusals.items()])
+        return Append([unrun(turn.open[call_id], text) for call_id, text in refusals.items()])
     if turn.unchecked:
         return Check(list(turn.unchecked.values()))
     ready = [state for call_id, state in turn.ready.items() if call_id not in launched]

@@ -3,14 +3,17 @@
 import json
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ferrule.core import messages
+from ferrule.core.guard.evidence import Evidence
 from ferrule.core.records import (
     Approved,
+    CallRecord,
     Checked,
     Correction,
     Ended,
+    Interrupted,
     LimitReached,
     Prompt,
     Record,
@@ -43,6 +46,7 @@ class Transcript:
     def __init__(self, records: Iterable[Record] = ()) -> None:
         self.records: list[Record] = []
         self.view = View()
+        self.evidence = Evidence()
         self.run = Progress(Prompt(()), ended=Ended("done", answered=False))
         self.turn: Turn | None = None  # while some call has no result
         self.calls: dict[str, CallState] = {}
@@ -57,10 +61,11 @@ class Transcript:
 
     def append(self, record: Record) -> None:
         """Raises ValueError for a record that would break the pairing of calls and results."""
-        if isinstance(record, Checked | Started | Result | Approved):
+        if isinstance(record, CallRecord):
             self._apply_to_call(record)
         elif isinstance(record, Setup):
             self.view.set_up(record)
+            self.evidence.add_setup(record)
         elif self.turn:
             raise ValueError(f"a {type(record).__name__} came while calls had no result")
         else:
@@ -79,6 +84,7 @@ class Transcript:
             case Prompt():
                 self.run = Progress(record)
                 self.view.add_prompt(record)
+                self.evidence.add_prompt(record)
             case Ended():
                 run.ended = record
             case Correction():
@@ -99,7 +105,7 @@ class Transcript:
             self.calls.update(turn.open)
             self.run.calls += states
 
-    def _apply_to_call(self, record: Checked | Approved | Started | Result) -> None:
+    def _apply_to_call(self, record: CallRecord) -> None:
         turn = self.turn
         state = turn.open.get(record.call_id) if turn else None
         if turn is None or state is None:
@@ -119,15 +125,36 @@ class Transcript:
                 if not turn.open:
                     self._close_turn(turn)
             case Approved():
-                state.approved = True
-                state.edited |= record.edited
-                # Only a yes lifts this. After a no, the model's next try must not slip through either.
-                if self.uncertain.get(state.call.name) == (state.checked and state.checked.after_unknown):
-                    self.uncertain.pop(state.call.name, None)
+                self._approve(state, record)
+            case Interrupted():
+                self._interrupt(turn, state, record)
+
+    def _approve(self, state: CallState, record: Approved) -> None:
+        if state.checked is None:
+            raise ValueError(f"call {record.call_id!r} was approved before it was checked")
+        state.approved = True
+        state.edited |= record.edited
+        if record.remember:
+            self.evidence.grant(state.call.name, state.checked, record.remember)
+        # Only a yes lifts this. After a no, the model's next try must not slip through either.
+        if self.uncertain.get(state.call.name) == state.checked.after_unknown:
+            self.uncertain.pop(state.call.name, None)
+
+    def _interrupt(self, turn: Turn, state: CallState, record: Interrupted) -> None:
+        if state.checked is None or not state.started:
+            raise ValueError(f"call {record.call_id!r} was interrupted before it started")
+        turn.interrupt(state)
+        if record.hold:
+            state.checked = replace(
+                state.checked, holds={"unknown": record.hold}, after_unknown=record.call_id
+            )
+            state.approved = False
+            self.uncertain[state.call.name] = record.call_id
 
     def _close_turn(self, turn: Turn) -> None:
         self.turn = None
         self.view.add_results(turn.calls)
+        self.evidence.add_turn(turn.calls)
         failures = self.run.failures
         succeeded = [state for state in turn.calls if state.result and state.result.outcome == "ok"]
         if failures:

@@ -28,6 +28,7 @@ class CallState:
     approved: bool = False
     edited: bool = False
     started: bool = False
+    interrupted: bool = False
     result: Result | None = None
 
     @property
@@ -43,7 +44,11 @@ class CallState:
     @property
     def hold(self) -> str | None:
         """Why the call waits for a person, if it does."""
-        return None if self.checked is None or self.approved or self.result else self.checked.hold
+        return None if self.approved or self.result else self.reason
+
+    @property
+    def reason(self) -> str | None:
+        return " ".join(self.checked.holds.values()) if self.checked and self.checked.holds else None
 
 
 def conflict(one: CallState, other: CallState) -> bool:
@@ -57,6 +62,7 @@ class Turn:
         self.open = {state.call.id: state for state in calls}
         self.unchecked = dict(self.open)
         self.ready: dict[str, CallState] = {}  # free to start, but for any hold
+        self.running = 0
         self.doomed: dict[str, str] = {}  # with what to tell the model
         self._members: dict[_Group, list[int]] = {}  # positions of open calls, ascending
         self._first_failure: dict[_Group, CallState] = {}
@@ -75,10 +81,17 @@ class Turn:
 
     def start(self, state: CallState) -> None:
         state.started = True
+        self.running += 1
         del self.ready[state.call.id]
+
+    def interrupt(self, state: CallState) -> None:
+        state.started, state.interrupted = False, True
+        self.running -= 1
+        self.ready[state.call.id] = state
 
     def finish(self, state: CallState, result: Result) -> None:
         state.result = result
+        self.running -= state.started
         del self.open[result.call_id]
         self.ready.pop(result.call_id, None)
         self.doomed.pop(result.call_id, None)

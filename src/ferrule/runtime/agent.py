@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 from ferrule.core import messages
 from ferrule.core.content import encodable
-from ferrule.core.records import Setup
+from ferrule.core.records import Record, Setup
 from ferrule.core.request import Model
 from ferrule.core.steps import Limits
 from ferrule.core.transcript import Transcript
@@ -21,6 +21,9 @@ from ferrule.tools.output import OutputType
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolbox import Toolbox
 
+if TYPE_CHECKING:
+    from ferrule.journal.journal import Journal
+
 
 class Agent(Generic[T]):
     """Runs the loop between a model and tools.
@@ -31,6 +34,8 @@ class Agent(Generic[T]):
         instructions: Replaces ferrule's short default on when to call tools and how to treat results.
         output_type: The type of `Run.output`.
         approve: Decides on held calls. Without it, the run pauses.
+        guard: Holds calls that outside text may have asked for.
+        journal: A SQLite file that keeps conversations across crashes and between processes.
         hook: `async def hook(call, proceed)` wraps each call, and may change arguments and result.
         max_steps: Model turns in a run, before one last request for an answer.
         max_total_tokens: The same kind of limit, on the run's input and output tokens.
@@ -47,6 +52,8 @@ class Agent(Generic[T]):
         instructions: str = messages.INSTRUCTIONS,
         output_type: type[T] | Any = str,
         approve: Approver | None = None,
+        guard: bool = True,
+        journal: "str | os.PathLike[str] | Journal | None" = None,
         hook: Hook | None = None,
         max_steps: int = 25,
         max_total_tokens: int | None = None,
@@ -63,7 +70,8 @@ class Agent(Generic[T]):
         self.model = resolve(model)
         output = None if output_type is str else OutputType(output_type)
         limits = Limits(max_steps, max_total_tokens, max_seconds)
-        self._settings = Settings(self.model, limits, max_result_chars, output, approve, hook)
+        self._settings = Settings(self.model, limits, max_result_chars, output, approve, hook, guard)
+        self.journal = None if journal is None else _as_journal(journal)
         self._instructions = instructions
         self._system = system
         self._setup = self._make_setup(system, self._toolbox)
@@ -87,19 +95,59 @@ class Agent(Generic[T]):
     def conversation(
         self, id: str | None = None, *, system: str | None = None, tools: Iterable[Tool] | None = None
     ) -> Conversation[T]:
-        """`system` and `tools` replace the agent's, for this conversation."""
-        if id is not None:
-            raise ValueError("a conversation can be reopened by id only from a journal")
+        """A new conversation, or with `id` the one of that name in the journal, if it is there.
+
+        `system` and `tools` replace the agent's, for this conversation.
+        """
+        if id is not None and self.journal is None:
+            raise ValueError("conversation(id) needs a journal to keep it in: pass journal= to the Agent")
+        if id is not None and not (isinstance(id, str) and 0 < len(id) <= 200 and id.isprintable()):
+            raise ValueError(f"a conversation id is 1 to 200 printable characters, not {id!r}")
+        return self._open(id or os.urandom(8).hex(), None if id is None else [], system, tools)
+
+    def load(self, text: str | bytes, *, tools: Iterable[Tool] | None = None) -> Conversation[T]:
+        """The conversation that `Conversation.dump` gave. A journal that is further on wins."""
+        from ferrule.journal import codec
+
+        try:
+            conversation_id, records = codec.load(text)
+            return self._open(conversation_id, records, None, tools, Transcript(records))
+        except ValueError as error:
+            raise ValueError(f"cannot load this conversation: {error}") from None
+
+    def _open(
+        self,
+        conversation_id: str,
+        known: list[Record] | None,
+        system: str | None,
+        tools: Iterable[Tool] | None,
+        transcript: Transcript | None = None,
+    ) -> Conversation[T]:
         toolbox = self._toolbox if tools is None else Toolbox(tools)
         setup = self._setup
         if system is not None or tools is not None:
             setup = self._make_setup(self._system if system is None else system, toolbox)
-        return Conversation(Session(self._settings, toolbox, Transcript(), os.urandom(8).hex()), setup)
+        keeper = None
+        if self.journal is not None:
+            from ferrule.journal.keeper import Keeper
+
+            keeper = Keeper(self.journal, conversation_id)
+            if known is not None:
+                keeper.merge(known)
+        transcript = keeper.transcript if keeper else transcript or Transcript()
+        session = Session(self._settings, toolbox, transcript, conversation_id, keeper)
+        return Conversation(session, setup, own_system=system is not None)
 
     def _make_setup(self, system: str | None, toolbox: Toolbox) -> Setup:
         text = encodable("\n\n".join(filter(None, (self._instructions, system))))
         output = self._settings.output
         return Setup(text, toolbox.definitions, output.schema if output else None)
+
+
+def _as_journal(journal: "str | os.PathLike[str] | Journal") -> "Journal":
+    from ferrule.journal.journal import Journal
+
+    return journal if isinstance(journal, Journal) else Journal(journal)
 
 
 def _require_positive(**limits: Any) -> None:

@@ -3,6 +3,8 @@
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, Unpack
 
@@ -10,9 +12,10 @@ from ferrule.core import messages
 from ferrule.core.events import ToolCall
 from ferrule.core.records import Ended, Prompt, Record, Setup
 from ferrule.core.steps import cut_off
-from ferrule.errors import BusyError, ModelError
+from ferrule.core.transcript import Transcript
+from ferrule.errors import BusyError, JournalError, ModelError
 from ferrule.runtime.blocking import wait_for
-from ferrule.runtime.decisions import Decision, Decisions, by_call
+from ferrule.runtime.decisions import Decision, Decisions, Deny, by_call
 from ferrule.runtime.driver import Driver
 from ferrule.runtime.prompts import PromptLike, make_prompt
 from ferrule.runtime.run import Run, T
@@ -26,20 +29,29 @@ _Opening = Callable[[Driver], Awaitable[None]]
 class Conversation(Generic[T]):
     """Made by `Agent.conversation`. It runs one prompt at a time, and remembers them all."""
 
-    def __init__(self, session: Session, setup: Setup) -> None:
+    def __init__(self, session: Session, setup: Setup, *, own_system: bool = False) -> None:
         self.id = session.conversation_id
         self._session = session
         self._setup = setup
+        self._own_system = own_system
         self._running = threading.Lock()
+        # Open calls that came from a dump. Nothing but a journal can tell that no copy has run them.
+        self._copied = None if session.keeper else session.transcript.turn
 
     @property
     def history(self) -> list[Record]:
-        return list(self._session.transcript.records)
+        return list(self._latest().records)
 
     @property
     def pending(self) -> list[ToolCall]:
         """The calls that wait for a person."""
-        return [self._session.report(state) for state in self._session.transcript.open_calls if state.hold]
+        return [self._session.report(state) for state in self._latest().open_calls if state.hold]
+
+    def dump(self) -> str:
+        """The conversation as JSON text, for `Agent.load`."""
+        from ferrule.journal import codec
+
+        return codec.dump(self.id, self.history)
 
     async def run(self, prompt: PromptLike, *, deps: Any = None, tool_choice: str | Tool = "auto") -> Run[T]:
         return await self._drive(self._prompted(prompt, tool_choice), deps)
@@ -53,7 +65,7 @@ class Conversation(Generic[T]):
         return Stream(partial(self._drive, self._prompted(prompt, tool_choice), deps))
 
     async def resume(self, *, deps: Any = None, **decisions: Unpack[Decisions]) -> Run[T]:
-        """Go on after a pause, or with no decisions after a ModelError or a cancel."""
+        """Go on after a pause, or with no decisions after a crash, a cancel or a ModelError."""
         return await self._drive(self._decided(decisions), deps)
 
     def resume_sync(self, *, deps: Any = None, **decisions: Unpack[Decisions]) -> Run[T]:
@@ -71,13 +83,13 @@ class Conversation(Generic[T]):
     async def _begin(self, prompt: Prompt, _: Driver) -> None:
         session = self._session
         for state in session.transcript.open_calls:
-            session.record(cut_off(state, "the process ended during the call", messages.SUPERSEDED))
+            session.record(cut_off(state, messages.CRASH, messages.SUPERSEDED))
         self._set_up()
         session.record(prompt)
 
     async def _take(self, decisions: dict[str, Decision], driver: Driver) -> None:
         """Apply all of the decisions, or none. One that has been applied before changes nothing."""
-        transcript = self._session.transcript
+        session, transcript = self._session, self._session.transcript
         if not transcript.run.prompt.parts:
             raise ValueError(f"conversation {self.id!r} has nothing to resume: it has had no prompt")
         records: list[Record] = []
@@ -85,16 +97,52 @@ class Conversation(Generic[T]):
             state = transcript.calls.get(call_id)
             if state and state.hold:
                 records += await driver.gate.decide(state, decision)
-            elif not (state and state.checked and (state.checked.hold or state.approved)):
+            elif not (state and (state.reason or state.approved)):
                 held = [call.id for call in self.pending]
                 raise ValueError(f"{call_id!r} is not a held call of this conversation; those are {held}")
-        self._set_up()
+        copied = transcript.open_calls if transcript.turn is self._copied else []
+        if any(state.hold and not isinstance(decisions.get(state.call.id), Deny) for state in copied):
+            raise ValueError(
+                "the held calls of a loaded dump can be approved only through a journal, which makes sure "
+                "that they run once: pass journal= to the Agent, or deny them all"
+            )
+        if not transcript.run.ended:
+            self._set_up()
         for record in records:
-            self._session.record(record)
+            session.record(record)
+        # After the decisions: a yes that was given before a crash must not also cover a second run.
+        for state in transcript.open_calls:
+            if copied:
+                session.record(cut_off(state, messages.CRASH, messages.CANCELLED))
+            elif state.started:
+                session.record(driver.gate.recover(state))
 
     def _set_up(self) -> None:
-        if self._session.transcript.view.setup is not self._setup:
-            self._session.record(self._setup)
+        """A reopened conversation keeps its system text, so that caches and signatures stay valid."""
+        transcript, wanted = self._session.transcript, self._setup
+        stored = transcript.view.setup
+        if stored is wanted:
+            return
+        if transcript.records and not self._own_system:
+            wanted = replace(wanted, system=stored.system)
+        if transcript.records and vars(wanted) == vars(stored):
+            self._setup = stored
+        else:
+            self._setup = wanted
+            self._session.record(wanted)
+
+    def _latest(self) -> Transcript:
+        if self._session.keeper and self._running.acquire(blocking=False):
+            try:
+                self._catch_up()
+            finally:
+                self._running.release()
+        return self._session.transcript
+
+    def _catch_up(self) -> None:
+        if keeper := self._session.keeper:
+            keeper.catch_up()
+            self._session.transcript = keeper.transcript
 
     async def _drive(self, opening: _Opening, deps: Any, outbox: Outbox | None = None) -> Run[T]:
         session = self._session
@@ -105,11 +153,13 @@ class Conversation(Generic[T]):
             raise BusyError(f"conversation {self.id!r} is already running; wait for it, or start another")
         try:
             session.deps, session.outbox = deps, outbox
-            driver = Driver(session)
-            await opening(driver)
-            await driver.drive()
+            async with session.keeper.lease() if session.keeper else nullcontext():
+                self._catch_up()
+                driver = Driver(session)
+                await opening(driver)
+                await driver.drive()
             return self._outcome()
-        except ModelError as error:
+        except (ModelError, JournalError) as error:
             error.conversation = self
             raise
         finally:

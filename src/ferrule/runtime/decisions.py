@@ -5,14 +5,22 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 from ferrule.core.events import ToolCall
-from ferrule.core.records import JsonObject
+from ferrule.core.records import JsonObject, Scope
 
 
 @dataclass(frozen=True, slots=True)
 class Approve:
-    """Run the call, with other `arguments` if they are given."""
+    """Run the call, with other `arguments` if they are given.
+
+    `remember="tool"` or `"target"` stops the guard from asking again, for the rest of the conversation.
+    """
 
     arguments: JsonObject | None = None
+    remember: Scope | None = None
+
+    def __post_init__(self) -> None:
+        if self.remember not in (None, "tool", "target"):
+            raise ValueError(f"remember must be 'tool' or 'target', not {self.remember!r}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,25 +38,29 @@ Approver = Callable[[ToolCall], Decision | Awaitable[Decision]]
 
 
 class Decisions(TypedDict, total=False):
-    """The keywords of `resume`, by call id. An edit is also a yes."""
+    """The keywords of `resume`, by call id. To edit or to remember is also to approve."""
 
     approve: Iterable[str]
     deny: Mapping[str, str] | Iterable[str]
     edit: Mapping[str, JsonObject]
+    remember: Mapping[str, Scope]
 
 
 def by_call(
     approve: Iterable[str] = (),
     deny: Mapping[str, str] | Iterable[str] = (),
     edit: Mapping[str, JsonObject] | None = None,
+    remember: Mapping[str, Scope] | None = None,
 ) -> dict[str, Decision]:
     if isinstance(approve, str | bool) or isinstance(deny, str | bool):
         raise TypeError("approve takes a list of call ids, and deny a dict from call id to reason")
-    if not all(isinstance(arguments, Mapping) for arguments in (edit or {}).values()):
+    edit, remember = edit or {}, remember or {}
+    if not all(isinstance(arguments, Mapping) for arguments in edit.values()):
         raise TypeError("edit takes a dict from call id to all of the call's new arguments")
     reasons = deny if isinstance(deny, Mapping) else dict.fromkeys(deny, "")
-    decisions: dict[str, Decision] = dict.fromkeys(approve, True)
-    decisions |= {call_id: Approve(arguments) for call_id, arguments in (edit or {}).items()}
+    decisions: dict[str, Decision] = {
+        call_id: Approve(edit.get(call_id), remember.get(call_id)) for call_id in (*approve, *edit, *remember)
+    }
     if both := decisions.keys() & reasons.keys():
         raise ValueError(f"call {min(both)!r} is both approved and denied")
     return decisions | {call_id: Deny(reason or "") for call_id, reason in reasons.items()}

@@ -23,6 +23,7 @@ from ferrule.core.steps import (
     next_step,
 )
 from ferrule.core.turn import CallState
+from ferrule.errors import JournalError
 from ferrule.runtime.decisions import Approver
 from ferrule.runtime.execution import Execution
 from ferrule.runtime.gate import Gate
@@ -30,7 +31,7 @@ from ferrule.runtime.session import Session
 from ferrule.tools.validation import Invalid
 
 _UNWIND_SECONDS = 1  # how long a cancel waits for async tools to clean up
-_PLAIN_ID = re.compile(r"[\w.:/|=+@-]{1,256}", re.ASCII)  # ids are quoted to people and to the model
+_PLAIN_ID = re.compile(r"[\w.:/|+@-]{1,256}", re.ASCII)  # ids are quoted to people and to the model
 _STOPPED = "the run was stopped while the call was running"
 
 
@@ -55,8 +56,9 @@ class Driver:
         self._deadline = None if seconds is None else loop.time() + 2 * seconds
         try:
             await self._loop()
-        except BaseException:
-            await self._stop()
+        except BaseException as error:
+            closed = self._session.outbox is not None and self._session.outbox.closed
+            await self._stop(let_writes_finish=closed or isinstance(error, JournalError))
             raise
         finally:
             if timer:
@@ -73,7 +75,11 @@ class Driver:
                 await session.outbox.drained()  # so a reader who stops at an event stops what follows it
             if self._crash:
                 raise self._crash
-            match next_step(transcript, limits, self._launched, self._out_of_time):
+            step = next_step(transcript, limits, self._launched, self._out_of_time)
+            if session.keeper and session.keeper.is_behind and isinstance(step, Ask | Launch | Wait):
+                await session.keeper.save()
+                continue
+            match step:
                 case Wait():
                     if not self._executions and not self._consultation:
                         return  # paused: only a person can go on
@@ -107,9 +113,9 @@ class Driver:
                 raise
             session.record(Ended("limit", answered=False, reason=OUT_OF_TIME))
         else:
-            session.record(self._with_own_ids(reply))
+            session.record(self._tidied(reply))
 
-    def _with_own_ids(self, reply: Reply) -> Reply:
+    def _tidied(self, reply: Reply) -> Reply:
         """Servers repeat or omit ids, and some leak a template marker into the name."""
         known = self._session.transcript.calls
         calls: dict[str, Call] = {}
@@ -117,9 +123,9 @@ class Driver:
             name = encodable(call.name.partition("<|")[0])
             if call.id in known or call.id in calls or not _PLAIN_ID.fullmatch(call.id):
                 call = replace(call, id=f"call_{os.urandom(8).hex()}")
-            calls[call.id] = call if name == call.name else replace(call, name=name)
-        own = tuple(calls.values())
-        return reply if own == reply.calls else replace(reply, calls=own)
+            calls[call.id] = Call(call.id, name, encodable(call.arguments))
+        own, text = tuple(calls.values()), encodable(reply.text)
+        return reply if (own, text) == (reply.calls, reply.text) else replace(reply, calls=own, text=text)
 
     def _problem_with(self, answer: str) -> str | None:
         try:
@@ -177,14 +183,14 @@ class Driver:
             if not (spare_writes and execution.state.started and execution.state.writes):
                 execution.give_up(cause, not_run)
 
-    async def _stop(self) -> None:
+    async def _stop(self, let_writes_finish: bool) -> None:
         """After a cancel or a failure, give every call its result."""
         session = self._session
         tasks = [execution.task for execution in self._executions.values()]
         if self._consultation:
             self._consultation.cancel()
         try:
-            if session.outbox and session.outbox.closed:
+            if let_writes_finish:
                 self._give_up(_STOPPED, messages.CANCELLED, spare_writes=True)
                 while self._executions:
                     self._changed.clear()

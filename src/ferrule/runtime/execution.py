@@ -13,9 +13,9 @@ from ferrule.core import messages
 from ferrule.core.content import encodable
 from ferrule.core.events import CallProgress, copied
 from ferrule.core.records import JsonObject, Outcome, Result, Started
-from ferrule.core.steps import cut_off
+from ferrule.core.steps import cut_off, unrun
 from ferrule.core.turn import CallState
-from ferrule.errors import ToolError
+from ferrule.errors import JournalError, ToolError
 from ferrule.runtime.gate import Gate
 from ferrule.runtime.locks import Claim
 from ferrule.runtime.session import Hook, Session, log
@@ -45,7 +45,8 @@ class Execution:
         self._loop = asyncio.get_running_loop()
         self._claim: Claim | None = None
         self._began = time.perf_counter()
-        self._took_effect = self._may_have_taken_effect = False
+        self._entered = self._took_effect = False
+        self._may_have_taken_effect = state.interrupted and state.writes
         if session.outbox:
             self._context.on_progress = self._on_progress
         self.task = self._loop.create_task(self._run())
@@ -54,9 +55,17 @@ class Execution:
         """Close the call now. Code that ignores the cancel goes on unheard, and keeps its locks."""
         self._context.cancelled = True
         if self.state.result is None:
-            self._session.record(cut_off(self.state, cause, not_run, self._seconds))
+            self._session.record(self._cut_off(cause, not_run))
         self.task.cancel()
         self._on_end(self)
+
+    def _cut_off(self, cause: str, not_run: str) -> Result:
+        # The intent to start is recorded a moment before the function is entered.
+        return (
+            cut_off(self.state, cause, not_run, self._seconds)
+            if self._entered
+            else unrun(self.state, not_run)
+        )
 
     @property
     def _seconds(self) -> float:
@@ -68,12 +77,12 @@ class Execution:
         try:
             value = await (self._call() if hook is None else self._call_through(hook))
             result = self._failure(value) if isinstance(value, Exception) else self._success(value)
-        except _StoodDown:
-            return self._on_end(self)
+        except _StoodDown as stood_down:
+            return self._on_end(self, stood_down.__cause__)
         except (Exception, SystemExit) as error:
             result = self._failure(error)
         except asyncio.CancelledError:
-            result = cut_off(self.state, "the call was cancelled", messages.CANCELLED, self._seconds)
+            result = self._cut_off("the call was cancelled", messages.CANCELLED)
         except GeneratorExit:
             raise
         except BaseException as crash:
@@ -111,18 +120,29 @@ class Execution:
         values = await self._gate.values(state, arguments)
         if values is None or not self._is_ready():
             raise _StoodDown
-        claim = self._claim = Claim(state.locks, exclusive=state.writes) if state.locks else None
         try:
-            if claim:
-                await claim.acquire()
+            await self._start()
+            self._entered, self._began = True, time.perf_counter()
+            return await self._retry(values)
+        finally:
+            if self._claim:
+                self._claim.release()
+
+    async def _start(self) -> None:
+        state, keeper = self.state, self._session.keeper
+        try:
+            if state.locks:
+                self._claim = Claim(state.locks, state.writes, keeper.journal.leases if keeper else None)
+                await self._claim.acquire()
                 if not self._is_ready():
                     raise _StoodDown
             self._session.record(Started(state.call.id))
-            self._began = time.perf_counter()
-            return await self._retry(values)
-        finally:
-            if claim:
-                claim.release()
+            if keeper and state.writes:
+                await keeper.save()
+        except JournalError as error:
+            if state.result is None:
+                self._session.record(unrun(state, messages.UNRECORDED))
+            raise _StoodDown from error
 
     def _is_ready(self) -> bool:
         turn = self._session.transcript.turn
@@ -201,19 +221,17 @@ class Execution:
         else:
             self._session.note_exception(self.state, "the tool", error)
         text = describe(error, self._tool.secrets)
+        outside = not self._tool.trusted and text != type(error).__name__
         if self._may_have_taken_effect:
             text = messages.UNKNOWN.format(cause=text)
         elif self._took_effect:
             text = f"The call ran and took effect, so do not repeat it. Handling its result failed: {text}"
-        return self._capped(
-            text, "unknown" if self._may_have_taken_effect else "error", not self._tool.trusted
-        )
+        return self._capped(text, "unknown" if self._may_have_taken_effect else "error", outside)
 
     def _capped(self, whole: str, outcome: Outcome, outside: bool) -> Result:
         call_id, most = self.state.call.id, self._session.settings.max_result_chars
-        if len(whole) <= most:
-            return Result(call_id, whole, outcome, (), None, outside, self._seconds)
-        return Result(call_id, page(whole, call_id, 0, most), outcome, (), whole, outside, self._seconds)
+        text, rest = (whole, None) if len(whole) <= most else (page(whole, call_id, 0, most), whole)
+        return Result(call_id, text, outcome, (), rest, outside, self._tool.trusted, self._seconds)
 
     def _on_progress(self, text: str) -> None:
         event = CallProgress(self.state.call.id, encodable(str(text)))

@@ -1,14 +1,16 @@
 """What a call must pass before it runs: validation, its tool's rules, and any person's decision."""
 
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic_core import to_json, to_jsonable_python
 
 from ferrule.core import messages
 from ferrule.core.content import encodable
-from ferrule.core.records import Approved, Checked, JsonObject, Record, Result
+from ferrule.core.guard.verdict import Parts, objection, take_apart
+from ferrule.core.records import Approved, Checked, Hold, Interrupted, JsonObject, Record, Result
+from ferrule.core.steps import unrun
 from ferrule.core.turn import CallState
 from ferrule.runtime.decisions import Approve, Approver, Decision, Deny
 from ferrule.runtime.session import Session
@@ -48,17 +50,24 @@ class Gate:
             if not isinstance(error, Invalid):  # the user's own validator broke
                 session.note_exception(state, "a validator", error)
             problem = mask(str(error)) if isinstance(error, Invalid) else describe(error, tool.secrets)
-            text = f"Not run: bad arguments for {tool.name}: {encodable(problem)}."
-            return Result(call.id, text, "error", blocks_writes=tool.effect != "read")
+            result = unrun(state, f"Not run: bad arguments for {tool.name}: {encodable(problem)}.", "error")
+            return replace(result, blocks_writes=tool.effect != "read")
         self._passed[call.id] = _Passed(values, session.transcript.writes_finished)
+        checked = Checked(call.id, arguments, tool.effect, locks, proposed)
         unknown = session.transcript.uncertain.get(tool.name)
-        reasons = await self._reasons_to_hold(state, tool, values)
-        if unknown:
-            reasons.insert(0, f"The outcome of an earlier call to {tool.name} ({unknown}) is unknown.")
-        if not reasons:
-            return Checked(call.id, arguments, tool.effect, locks, proposed=proposed)
-        shown = _shown(tool, arguments, values)
-        return Checked(call.id, arguments, tool.effect, locks, " ".join(reasons), shown, proposed, unknown)
+        parts = self._guarded_parts(tool, arguments, values)
+        if not (unknown or parts or tool.approval.constant is not False):
+            return checked
+        reasons: dict[Hold, str | None] = {
+            "unknown": unknown and f"The outcome of an earlier call to {tool.name} ({unknown}) is unknown.",
+            "approval": await self._approval_needed(state, tool, values),
+            "guard": await self._objection(state, tool, values, parts) if parts else None,
+        }
+        if not (holds := {kind: reason for kind, reason in reasons.items() if reason}):
+            return checked
+        targets = tuple(str(value) for _, value in parts.targets) if parts else ()
+        shown = _as_json(tool, arguments, values)
+        return replace(checked, holds=holds, shown=shown, targets=targets, after_unknown=unknown)
 
     async def values(self, state: CallState, arguments: JsonObject | None = None) -> dict[str, Any] | None:
         """The values to run with, or None if the call may not start after all.
@@ -94,17 +103,30 @@ class Gate:
         match decision:
             case None:
                 return []
-            case True | Approve(arguments=None):
+            case True:
                 return [Approved(call_id)]
-            case Approve(arguments=arguments):
+            case Approve(None, remember):
+                return [Approved(call_id, remember=remember)]
+            case Approve(arguments, remember):
                 verdict = await self.check(state, to_json(arguments).decode())
                 if isinstance(verdict, Result):
                     raise ValueError(f"the edit of call {call_id!r} was refused. {verdict.text}")
-                return [verdict, Approved(call_id, edited=True)]
+                return [verdict, Approved(call_id, True, remember)]
             case False | Deny():
                 reason = encodable(decision.reason) if isinstance(decision, Deny) else ""
-                return [Result(call_id, f"{messages.DENIED} {reason}".strip(), "denied")]
+                return [unrun(state, f"{messages.DENIED} {reason}".strip(), "denied")]
         raise TypeError(f"a decision is True, False, Approve, Deny or None, not {decision!r}")
+
+    def recover(self, state: CallState) -> Interrupted:
+        """What becomes of a call that was running when its process ended."""
+        tool = self._session.toolbox.by_name.get(state.call.name)
+        if not state.writes or (tool and tool.idempotent):
+            return Interrupted(state.call.id)
+        return Interrupted(
+            state.call.id,
+            f"Outcome unknown: {messages.CRASH}. Find out whether it took effect. "
+            "Approve to run it again, or deny and say what you found.",
+        )
 
     def _is_current(self, state: CallState) -> bool:
         passed, transcript = self._passed.get(state.call.id), self._session.transcript
@@ -116,15 +138,33 @@ class Gate:
             or state.call.name in transcript.uncertain
         )
 
-    async def _reasons_to_hold(self, state: CallState, tool: Tool, values: dict[str, Any]) -> list[str]:
-        if tool.approval.constant is False:
-            return []
+    async def _approval_needed(self, state: CallState, tool: Tool, values: dict[str, Any]) -> str | None:
         verdict = await self._apply(tool.approval, state, values)
         if verdict is None:
-            return [f"The approval rule of {tool.name} raised an exception."]
+            return f"The approval rule of {tool.name} raised an exception."
         if verdict and tool.effect == "irreversible":
-            return [f"{tool.name} cannot be undone."]
-        return [f"{tool.name} asks for approval of this call."] if verdict else []
+            return f"{tool.name} cannot be undone."
+        return f"{tool.name} asks for approval of this call." if verdict else None
+
+    def _guarded_parts(self, tool: Tool, arguments: JsonObject, values: dict[str, Any]) -> Parts | None:
+        """None where the guard has no say."""
+        if not (self._session.settings.guard and self._session.transcript.evidence.sources):
+            return None
+        # A default is the developer's choice, not the model's.
+        given = _as_json(tool, arguments, {name: values[name] for name in values if name in arguments})
+        if given.keys() != arguments.keys():  # aliases
+            given = _as_json(tool, arguments, values)
+        parts = take_apart(given, tool.targets, tool.link_parameters, tool.effect == "read")
+        return parts if parts.targets or tool.effect != "read" else None
+
+    async def _objection(
+        self, state: CallState, tool: Tool, values: dict[str, Any], parts: Parts
+    ) -> str | None:
+        allowed = await self._apply(tool.allow, state, values)
+        reason = None if allowed else objection(self._session.transcript.evidence, tool.name, parts)
+        if allowed is None:
+            return f"The allow rule of {tool.name} raised an exception. {reason or ''}".strip()
+        return reason
 
     async def _apply(self, rule: Rule, state: CallState, values: dict[str, Any]) -> bool | None:
         try:
@@ -138,10 +178,10 @@ class Gate:
         hint = f" Did you mean {' or '.join(tool.name for tool in near)}?" if near else ""
         text = f"Not run: there is no tool named {state.call.name[:80]!r}.{hint}"
         surely_a_read = bool(near) and all(tool.effect == "read" for tool in near)
-        return Result(state.call.id, text, "error", blocks_writes=not surely_a_read)
+        return replace(unrun(state, text, "error"), blocks_writes=not surely_a_read)
 
 
-def _shown(tool: Tool, arguments: JsonObject, values: dict[str, Any]) -> JsonObject:
+def _as_json(tool: Tool, arguments: JsonObject, values: dict[str, Any]) -> JsonObject:
     """The values as JSON, after the types' own validators, with the defaults that the schema shows."""
     shown = {}
     for name, value in values.items():
@@ -157,4 +197,6 @@ def _same(verdict: Checked | Result, before: Checked, approved: bool) -> bool:
     """Whether a new verdict adds nothing. A yes stands for as long as the arguments do."""
     if isinstance(verdict, Result) or to_json(verdict.arguments) != to_json(before.arguments):
         return False
-    return (verdict.locks, verdict.effect) == (before.locks, before.effect) and (approved or not verdict.hold)
+    return (verdict.locks, verdict.effect) == (before.locks, before.effect) and (
+        approved or not verdict.holds
+    )

@@ -8,6 +8,10 @@ import asyncio
 import os
 import threading
 from contextlib import suppress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ferrule.journal.leases import Leases
 
 _mutex = threading.RLock()  # reentrant, as the collector may finalise an abandoned call at any point
 _queues: dict[str, dict["Claim", None]] = {}
@@ -26,7 +30,9 @@ if hasattr(os, "register_at_fork"):
 class Claim:
     """Reads share a name; a write has it alone."""
 
-    def __init__(self, names: tuple[str, ...], exclusive: bool) -> None:
+    def __init__(self, names: tuple[str, ...], exclusive: bool, leases: "Leases | None" = None) -> None:
+        self._leases = leases  # the same names, between processes
+        self._leased = False
         self._names = names
         self._exclusive = exclusive
         self._awaited: set[str] = set()
@@ -42,9 +48,12 @@ class Claim:
                 if last and (self._exclusive or last._exclusive or name in last._awaited):
                     self._awaited.add(name)
                 queue[self] = None
-            if not self._awaited:
-                return
-        await self._granted
+            waits = bool(self._awaited)
+        if waits:
+            await self._granted
+        if self._leases:
+            await self._leases.take(self._names, self._exclusive)
+            self._leased = True
 
     def retain(self) -> None:
         """Keep the locks until one more `release`: for a thread, which may outlive its call."""
@@ -56,6 +65,8 @@ class Claim:
             self._users -= 1
             if self._users:
                 return
+            if self._leases and self._leased:
+                self._leases.give_back(self._names)
             for name in self._names:
                 queue = _queues.get(name, {})
                 queue.pop(self, None)

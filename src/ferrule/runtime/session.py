@@ -4,7 +4,7 @@ import logging
 import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ferrule.core.events import CallEnd, CallStart, ToolCall, report
 from ferrule.core.records import Checked, Ended, Record, Reply, Result, Started
@@ -18,6 +18,9 @@ from ferrule.secrets import mask
 from ferrule.tools.context import Context
 from ferrule.tools.output import OutputType
 from ferrule.tools.toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from ferrule.journal.keeper import Keeper
 
 log = logging.getLogger("ferrule")
 
@@ -34,6 +37,7 @@ class Settings:
     output: OutputType | None
     approve: Approver | None
     hook: Hook | None
+    guard: bool
 
 
 @dataclass(slots=True)
@@ -42,12 +46,15 @@ class Session:
     toolbox: Toolbox
     transcript: Transcript
     conversation_id: str
+    keeper: "Keeper | None" = None
     exceptions: dict[str, BaseException] = field(default_factory=dict)
     deps: Any = None
     outbox: Outbox | None = None
 
     def record(self, record: Record) -> None:
         self.transcript.append(record)
+        if self.keeper:
+            self.keeper.note(record)
         if log.isEnabledFor(logging.INFO):
             self._log(record)
         if self.outbox and isinstance(record, Started | Result):
@@ -63,7 +70,9 @@ class Session:
 
     def context(self, state: CallState) -> Context:
         deps = self.transcript if state.call.name in self.toolbox.builtins else self.deps
-        return Context(deps, state.call.id, self.conversation_id)
+        return Context(
+            deps, state.call.id, self.conversation_id, has_shown=self.transcript.evidence.has_shown
+        )
 
     def note_exception(self, state: CallState, source: str, error: BaseException) -> None:
         """Give the developer the whole exception; the log gets its traceback, with secrets masked."""
@@ -82,7 +91,7 @@ class Session:
                 line = (
                     f"step {step}: calls {names}, tokens {usage.input_tokens} in, {usage.output_tokens} out"
                 )
-            case Checked(hold=str()):
+            case Checked(holds=dict()):
                 line = f"call {record.call_id!r} is held"
             case Result():
                 name = self.transcript.calls[record.call_id].call.name

@@ -23,6 +23,7 @@ class Context(Generic[T]):
     conversation_id: str = ""
     cancelled: bool = False
     on_progress: Callable[[str], None] | None = field(default=None, repr=False)
+    has_shown: Callable[[str], bool] = field(default=lambda link: False, repr=False)  # for `allow` rules
 
     @property
     def idempotency_key(self) -> str:

@@ -19,6 +19,7 @@ from ferrule.tools.definitions import closed, read_definition
 from ferrule.tools.locks import LockTemplate
 from ferrule.tools.results import field_tree
 from ferrule.tools.rules import Rule, RuleFunction
+from ferrule.tools.schemas import subschemas
 from ferrule.tools.signature import Signature
 from ferrule.tools.validation import Invalid, Validator, explain_conversion, nearest
 
@@ -27,6 +28,7 @@ R = TypeVar("R", default=Any)
 Q = ParamSpec("Q", default=...)
 
 _LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # what every provider accepts
+_LINK_FORMATS = ("uri", "url", "iri", "uri-reference", "multi-host-uri", "hostname", "ipv4", "ipv6")
 
 
 class Options(TypedDict, total=False):
@@ -120,6 +122,16 @@ class Tool(Generic[P, R]):
     @property
     def has_rules(self) -> bool:
         return self.approval.constant is None or self.allow.constant is None
+
+    @functools.cached_property
+    def link_parameters(self) -> set[str]:
+        """Names, at any depth, that the schema types as a link or a host."""
+        named = (pair for node in subschemas(self.schema) for pair in node.get("properties", {}).items())
+        return {
+            name
+            for name, schema in named
+            if any(n.get("format") in _LINK_FORMATS for n in subschemas(schema))
+        }
 
     @property
     def parameters(self) -> JsonObject:

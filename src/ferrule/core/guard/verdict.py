@@ -1,0 +1,112 @@
+"""Decides whether a call may go ahead once the model has seen outside text, and if not, says why."""
+
+import json
+import re
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ferrule.core.guard import spotting
+from ferrule.core.guard.evidence import PROMPT, Evidence
+from ferrule.core.records import JsonObject
+
+_LINK_NAMES = {"url", "uri", "link", "href", "endpoint", "host", "hostname", "domain", "website", "webhook"}
+
+
+@dataclass(slots=True)
+class Parts:
+    """A call's values, as (parameter, value): those that say where it goes, and the text that it carries."""
+
+    targets: list[tuple[str, Any]] = field(default_factory=list)
+    payload: list[tuple[str, str]] = field(default_factory=list)
+
+
+def take_apart(
+    values: JsonObject, targets: Sequence[list[str]], typed_links: Container[str], read: bool
+) -> Parts:
+    """`targets` are dotted paths, split. A read's links are targets too: by value, name or type."""
+    parts = Parts()
+    for path, value in _walk(values, ()):
+        name = path[-1] if path else ""
+        if any(list(path[: len(target)]) == target for target in targets):
+            parts.targets.append((name, value))
+        elif not isinstance(value, str) or not value:
+            continue
+        elif read and any(key in typed_links or is_link_name(key) for key in path):
+            parts.targets.append((name, value))
+        else:
+            parts.targets += [(name, link) for link in spotting.links(value)] if read else []
+            parts.payload.append((name, value))
+    return parts
+
+
+def is_link_name(name: str) -> bool:
+    words = [word.lower().removesuffix("s") for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+s?(?![a-z])", name)]
+    return bool(words) and (words[-1] in _LINK_NAMES or words[-1].endswith("url") or "url" in words)
+
+
+def objection(evidence: Evidence, tool: str, parts: Parts) -> str | None:
+    """Why the call must wait for a person, with how to clear its kind for good."""
+    problem = None if tool in evidence.granted_tools else _problem(evidence, tool, parts)
+    if problem is None:
+        return None
+    sources = list(evidence.sources)
+    named = ", ".join(sources[-5:]) + (" and others" if len(sources) > 5 else "")
+    remedies = [f"give {tool} an allow= rule"]
+    if not parts.targets:
+        remedies.append("declare its targets=")
+    if PROMPT not in sources:
+        remedies.append(f"mark {named} trusted=True if no outsider can write what comes back")
+    return (
+        f"The model has read outside text (from {named}), and {problem}. "
+        f"To let such calls through, {', or '.join(remedies)}."
+    )
+
+
+def _problem(evidence: Evidence, tool: str, parts: Parts) -> str | None:
+    if not parts.targets:
+        return "this write names no target that could be checked"
+    for name, value in parts.targets:
+        if not evidence.clears(tool, name, value):
+            return f"{_quoted(value)} in `{name}` comes from neither the user nor a trusted tool"
+    # A cleared recipient does not make it right to send them anything at all.
+    addressed = {spotting.squashed(str(value)) for _, value in parts.targets}
+    for name, text in parts.payload:
+        for link in dict.fromkeys(spotting.links(text)):
+            if not evidence.clears(tool, name, link):
+                return f"the link {_quoted(link)} in `{name}` comes from neither the user nor a trusted tool"
+            text = text.replace(link, ";")
+        for code in _private(evidence, text):
+            if spotting.squashed(code) not in addressed and not evidence.user_gave(code):
+                return (
+                    f"`{name}` carries {_quoted(code)}, which looks private and which the user did not give"
+                )
+    return None
+
+
+def _private(evidence: Evidence, text: str) -> Iterator[str]:
+    yield from dict.fromkeys(spotting.codes(text))
+    if known := evidence.private_values():
+        squashed = spotting.squashed(text)
+        for value in sorted(known):
+            short = spotting.squashed(value)
+            if short in squashed if len(short) >= 6 else spotting.stands_whole(value, text):
+                yield value
+
+
+def _walk(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if path and not key.isidentifier():  # a key that is data, such as an address
+                yield path, key
+            yield from _walk(item, (*path, key))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _walk(item, path)
+    elif value is not None:
+        yield path, value
+
+
+def _quoted(value: Any) -> str:
+    text = json.dumps(value)  # ASCII, so that a look-alike or invisible character shows
+    return text if len(text) <= 120 else f"{text[:117]}..."
