@@ -1,0 +1,39 @@
+"""The command line. Its modules import only typer until a command runs, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from ferrule.cli import converse, records, tools
+from ferrule.cli.terminal import visible
+from ferrule.errors import FerruleError
+
+app = typer.Typer(
+    help="Let a language model call your Python functions, safely.",
+    epilog="Exit status: 0 done, 1 failed or findings, 2 usage, 3 paused.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # it would print local variables, keys among them
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    converse.run,
+    converse.chat,
+    converse.resume,
+    records.runs,
+    records.show,
+    records.delete,
+    tools.schema,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="ferrule")
+    except FerruleError as error:
+        print(f"Error: {visible(str(error))}", file=sys.stderr)
+        sys.exit(1)

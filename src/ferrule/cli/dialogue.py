@@ -1,0 +1,177 @@
+"""Drives one conversation from a terminal or a pipe, and puts its held calls to the person."""
+
+import asyncio
+import json
+import logging
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import asdict
+from typing import Any
+
+import typer
+from rich.console import Console
+
+from ferrule.cli.loading import load_tools
+from ferrule.cli.terminal import print_json, visible
+from ferrule.cli.trace import Trace
+from ferrule.core.events import ToolCall
+from ferrule.core.records import JsonObject
+from ferrule.errors import ModelError
+from ferrule.journal.journal import Journal
+from ferrule.runtime.agent import Agent
+from ferrule.runtime.conversation import Conversation
+from ferrule.runtime.decisions import Decisions
+from ferrule.runtime.run import Run
+from ferrule.runtime.stream import Stream
+
+PAUSED = 3
+
+
+@contextmanager
+def open_dialogue(
+    journal: Journal, conversation_id: str | None, settings: JsonObject, flags: str, verbose: bool
+) -> Iterator["Dialogue"]:
+    """`settings` are kept in the journal for `ferrule resume`; `flags` are those that it will need."""
+    logging.getLogger("ferrule").setLevel(logging.INFO if verbose else logging.ERROR)
+    if verbose:
+        logging.getLogger("ferrule").addHandler(_TerminalLog())
+    loaded = load_tools(settings["tools"])
+    try:
+        agent: Agent[str] = Agent(
+            settings["model"], loaded.tools, journal=journal, max_steps=settings["max_steps"]
+        )
+        chat = agent.conversation(conversation_id, system=settings["system"])
+    except ValueError as error:
+        raise typer.BadParameter(visible(str(error))) from None
+    journal.set_notes(chat.id, settings)
+    with asyncio.Runner() as runner:
+        dialogue = Dialogue(chat, loaded.deps, runner, f"ferrule resume{flags} {shlex.quote(chat.id)}")
+        count = len(loaded.tools)
+        dialogue.trace.note(f"{settings['model']} · {count} tool{'s' * (count != 1)} · {chat.id}")
+        yield dialogue
+
+
+class Dialogue:
+    def __init__(
+        self, chat: Conversation[str], deps: Any, runner: asyncio.Runner, resume_command: str
+    ) -> None:
+        self.trace = Trace(Console(file=sys.stderr, highlight=False))
+        self._chat = chat
+        self._deps = deps
+        self._runner = runner
+        self._resume_command = resume_command
+
+    def send(self, prompt: Any) -> Run[str]:
+        return self._settle(self._follow(self._chat.stream(prompt, deps=self._deps)))
+
+    def resume(self, decisions: Decisions) -> Run[str]:
+        return self._settle(self._follow(self._chat.resume_stream(deps=self._deps, **decisions)))
+
+    def report(self, run: Run[str], as_json: bool = False) -> int:
+        """Print the answer, or why there is none, and give the exit status."""
+        if run.status == "paused":
+            for call in run.pending:
+                self.trace.held(call)
+            approvals = " ".join(f"--approve {shlex.quote(call.id)}" for call in run.pending)
+            self.trace.note(
+                f"\nTo go on (or use --deny CALL=REASON):\n  {self._resume_command} {approvals}", ""
+            )
+        elif run.status != "done":
+            self.trace.note(
+                f"Stopped ({run.status}): {run.reason or 'the provider gave no reason'}", "yellow"
+            )
+        if as_json:
+            print_json(_as_json(run))
+        elif run.answered or run.status == "truncated":
+            print(visible(run.text.strip()), flush=True)
+        return {"done": 0, "paused": PAUSED}.get(run.status, 1)
+
+    def _follow(self, events: Stream[Run[str]]) -> Run[str]:
+        async def follow() -> Run[str]:
+            async with events:
+                return await self.trace.follow(events)
+
+        try:
+            with redirect_stdout(sys.stderr):  # what tools print is not the answer
+                return self._runner.run(follow())
+        except ModelError as error:
+            raise ModelError(f"{error}\nTo try again: {self._resume_command}") from error
+
+    def _settle(self, run: Run[str]) -> Run[str]:
+        """One question at a time, so that a call which a no has made pointless is not asked about."""
+        while run.pending and sys.stdin.isatty() and sys.stderr.isatty():
+            decisions = self._ask(run.pending[0])
+            if decisions is None:
+                break
+            try:
+                run = self._follow(self._chat.resume_stream(deps=self._deps, **decisions))
+            except ValueError as error:
+                self.trace.note(str(error), "red")
+        return run
+
+    def _ask(self, call: ToolCall) -> Decisions | None:
+        _discard_typed_ahead()
+        self.trace.held(call)
+        answers: dict[str, tuple[str, Callable[[], Decisions | None]]] = {
+            "y": ("yes", lambda: {"approve": [call.id]}),
+            "n": ("no", lambda: {"deny": {call.id: ask_line("Why not? (the model reads this) ")}}),
+            "e": ("edit", lambda: {"edit": {call.id: self._edited(call.arguments)}}),
+            "l": ("later", lambda: None),
+        }
+        if "guard" in call.holds:
+            answers["t"] = ("trust these targets", lambda: {"remember": {call.id: "target"}})
+            answers["a"] = ("always allow this tool", lambda: {"remember": {call.id: "tool"}})
+        menu = ", ".join(f"[{key}]{label[1:]}" for key, (label, _) in answers.items())
+        try:
+            while True:
+                answer = ask_line(f"Run it? {menu}: ").lower()
+                if answer[:1] in answers and answers[answer[0]][0].startswith(answer):
+                    return answers[answer[0]][1]()
+        except (EOFError, KeyboardInterrupt):
+            return None
+
+    def _edited(self, arguments: JsonObject) -> JsonObject:
+        while True:
+            try:
+                return arguments | dict(json.loads(ask_line('Changes, as JSON such as {"cents": 500}: ')))
+            except (TypeError, ValueError) as error:
+                self.trace.note(f"That is not a JSON object: {error}", "red")
+
+
+def ask_line(question: str) -> str:
+    if sys.stdin.isatty() and sys.stdout.isatty():
+        return input(question).strip()
+    print(question if sys.stdin.isatty() else "", end="", file=sys.stderr, flush=True)
+    return input().strip()
+
+
+def call_as_json(call: ToolCall) -> JsonObject:
+    names = ("id", "name", "arguments", "result", "is_error", "outcome", "reason", "seconds")
+    return {name: getattr(call, name) for name in names}
+
+
+def _as_json(run: Run[str]) -> JsonObject:
+    return {
+        "id": run.conversation.id,
+        "status": run.status,
+        "output": run.text if run.answered else None,
+        "reason": run.reason or None,
+        "calls": [call_as_json(call) for call in run.calls],
+        "pending": [call_as_json(call) for call in run.pending],
+        "usage": asdict(run.usage),
+    }
+
+
+def _discard_typed_ahead() -> None:
+    """A key pressed before the question was shown is no answer to it."""
+    if sys.platform != "win32":
+        import termios
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+
+
+class _TerminalLog(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(visible(self.format(record)), file=sys.stderr)

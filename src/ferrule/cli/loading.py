@@ -1,0 +1,86 @@
+"""Finds the tools that `-t` names."""
+
+import importlib
+import importlib.util
+import os
+import sys
+import traceback
+from contextlib import redirect_stdout
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import typer
+
+from ferrule.cli.terminal import visible
+from ferrule.secrets import mask
+from ferrule.tools.tool import Tool
+from ferrule.tools.toolbox import Toolbox
+
+
+@dataclass
+class Loaded:
+    tools: list[Tool] = field(default_factory=list)
+    deps: Any = None  # a module's `deps`, for its tools' Context
+
+
+def load_tools(sources: list[str] | None) -> Loaded:
+    loaded = Loaded()
+    for source in sources or ():
+        place, colon, name = source.rpartition(":")
+        if not (colon and name.isidentifier()):
+            place, name = source, ""
+        module = _import(place)
+        names = vars(module)
+        if name and name not in names:
+            raise _refusal(f"{place} has no {name!r}")
+        values = [names[name]] if name else [value for key, value in names.items() if not key.startswith("_")]
+        found = [tool for value in values for tool in _tools_in(value)]
+        if not found:
+            raise _refusal(f"{source} holds no tools; declare some with @tool.read, .write or .irreversible")
+        loaded.tools += found
+        loaded.deps = names.get("deps", loaded.deps)
+    try:
+        loaded.tools = list(Toolbox(loaded.tools).own.values())
+    except (TypeError, ValueError) as error:
+        raise _refusal(str(error)) from None
+    return loaded
+
+
+def _tools_in(value: Any) -> list[Tool]:
+    return [
+        item for item in (value if isinstance(value, list | tuple) else [value]) if isinstance(item, Tool)
+    ]
+
+
+def _import(place: str) -> ModuleType:
+    is_file = place.endswith(".py") or os.sep in place
+    path = Path(place).resolve()
+    if is_file and not (path.is_file() and path.suffix == ".py"):
+        raise _refusal(f"there is no Python file {place}")
+    sys.path.insert(0, str(path.parent) if is_file else os.getcwd())  # as `python FILE` and `python -m` do
+    try:
+        with redirect_stdout(sys.stderr):  # stdout is for the answer
+            return _import_file(path) if is_file else importlib.import_module(place)
+    except (Exception, SystemExit) as error:
+        own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+        where = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
+        raise _refusal(f"cannot import {place}{where}: {type(error).__name__}: {mask(str(error))}") from None
+
+
+def _import_file(path: Path) -> ModuleType:
+    name = path.stem.replace(".", "_")
+    while (taken := sys.modules.get(name)) and getattr(taken, "__file__", None) != str(path):
+        name += "_"
+    if taken:
+        return taken
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _refusal(message: str) -> typer.BadParameter:
+    return typer.BadParameter(visible(message), param_hint="--tools")

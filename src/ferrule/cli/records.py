@@ -1,0 +1,72 @@
+"""`ferrule runs`, `show` and `delete`: what the journal holds. None of them loads a model or a tool."""
+
+from datetime import timedelta
+from typing import Annotated
+
+import typer
+
+from ferrule.cli import options
+from ferrule.cli.terminal import clipped, exact, print_json
+
+
+def runs(
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="How many.")] = 20,
+    journal: options.JournalPath = None,
+    as_json: options.Json = False,
+) -> None:
+    """List the latest conversations."""
+    found = options.open_journal(journal).conversations(limit)
+    if as_json:
+        print_json(
+            [
+                {"id": c.id, "updated": c.updated.isoformat(), "status": c.status, "title": c.title}
+                for c in found
+            ]
+        )
+        return
+    width = max((len(exact(each.id)) for each in found), default=0)
+    for each in found:
+        when = f"{each.updated.astimezone():%Y-%m-%d %H:%M}"
+        print(f"{exact(each.id):{width}}  {when}  {each.status:11}  {clipped(each.title, 70)}")
+    if not found:
+        typer.echo("No conversations yet.", err=True)
+
+
+def show(
+    conversation: options.ConversationId, journal: options.JournalPath = None, as_json: options.Json = False
+) -> None:
+    """Print a conversation: its prompts, calls, results and answers. --json gives its dump."""
+    from ferrule.cli.replay import print_transcript
+    from ferrule.journal import codec
+
+    opened = options.open_journal(journal, holding=conversation)
+    transcript = opened.transcript(conversation)
+    if as_json:
+        from pydantic_core import from_json
+
+        print_json(from_json(codec.dump(conversation, transcript.records)))
+    else:
+        print_transcript(transcript)
+
+
+def delete(
+    conversations: Annotated[list[str] | None, typer.Argument(metavar="[ID]...")] = None,
+    older_than: Annotated[
+        float | None, typer.Option(min=0, max=100_000, metavar="DAYS", help="All that ended longer ago.")
+    ] = None,
+    unfinished: Annotated[
+        bool, typer.Option("--unfinished", help="Old paused and interrupted ones too.")
+    ] = False,
+    journal: options.JournalPath = None,
+) -> None:
+    """Delete conversations from the journal."""
+    if bool(conversations) == (older_than is not None):
+        raise typer.BadParameter("give either ids or --older-than")
+    opened = options.open_journal(journal)
+    if older_than is not None:
+        count = opened.delete_older_than(timedelta(days=older_than), unfinished=unfinished)
+    else:
+        for conversation in conversations or ():
+            options.open_journal(journal, holding=conversation)
+        count = sum(map(opened.delete, conversations or ()))
+    print(f"Deleted {count} conversation{'s' * (count != 1)}.")
