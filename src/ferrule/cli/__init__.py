@@ -1,5 +1,6 @@
 """The command line. Its modules import only typer until a command runs, so that `--help` is quick."""
 
+import logging
 import sys
 
 import typer
@@ -29,7 +30,15 @@ for command in (
     app.command()(command)
 
 
+class _TerminalLog(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # The trace already shows a tool's error; its traceback is for --verbose.
+        if record.name != "ferrule" or logging.getLogger("ferrule").level == logging.INFO:
+            print(visible(self.format(record)), file=sys.stderr)
+
+
 def main() -> None:
+    logging.getLogger("ferrule").addHandler(_TerminalLog())
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")
     try:

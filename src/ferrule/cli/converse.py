@@ -22,13 +22,20 @@ MaxSteps = Annotated[int | None, typer.Option(min=1, help="Model turns before a 
 Id = Annotated[str | None, typer.Option("--id", help="Name the conversation, or go on with that one.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Log each step, and tools' tracebacks.")]
 
-_DEFAULTS: dict[str, Any] = {"model": "local", "tools": [], "system": None, "max_steps": 25}
+_DEFAULTS: dict[str, Any] = {
+    "model": "local",
+    "tools": [],
+    "mcp_config": None,
+    "system": None,
+    "max_steps": 25,
+}
 
 
 def run(
     prompt: Annotated[str, typer.Argument(help="Your request; - reads it from stdin.")] = "-",
     model: options.Model = None,
     tools: options.Tools = None,
+    mcp_config: options.McpConfig = None,
     system: System = None,
     outside: Annotated[
         list[Path] | None,
@@ -54,7 +61,13 @@ def run(
             parts.append(Image(path.read_bytes()))
         except ValueError as error:
             raise typer.BadParameter(f"{path}: {error}") from None
-    given = {"model": model, "tools": tools, "system": system, "max_steps": max_steps}
+    given = {
+        "model": model,
+        "tools": tools,
+        "mcp_config": mcp_config,
+        "system": system,
+        "max_steps": max_steps,
+    }
     with _open(journal, conversation, given, verbose) as dialogue:
         status = dialogue.report(dialogue.send(parts), as_json)
     raise typer.Exit(status)
@@ -63,6 +76,7 @@ def run(
 def chat(
     model: options.Model = None,
     tools: options.Tools = None,
+    mcp_config: options.McpConfig = None,
     system: System = None,
     max_steps: MaxSteps = None,
     conversation: Id = None,
@@ -75,7 +89,14 @@ def chat(
     with suppress(ImportError):
         import readline  # noqa: F401  (gives input() its editing keys)
 
-    given, status = {"model": model, "tools": tools, "system": system, "max_steps": max_steps}, 0
+    given = {
+        "model": model,
+        "tools": tools,
+        "mcp_config": mcp_config,
+        "system": system,
+        "max_steps": max_steps,
+    }
+    status = 0
     with _open(journal, conversation, given, verbose) as dialogue, suppress(EOFError):
         while status != PAUSED and (line := ask_line("\n> ")) not in ("exit", "quit"):
             try:
@@ -98,12 +119,15 @@ def resume(
     ] = None,
     model: Annotated[str | None, typer.Option("--model", "-m", help="[default: as before]")] = None,
     tools: options.Tools = None,
+    mcp_config: options.McpConfig = None,
     journal: options.JournalPath = None,
     as_json: options.Json = False,
     verbose: Verbose = False,
 ) -> None:
     """Go on after a pause, a crash or a model error, with the same model, tools and folder."""
-    if not options.open_journal(journal, holding=conversation).notes(conversation) and not (model and tools):
+    if not options.open_journal(journal, holding=conversation).notes(conversation) and not (
+        model and (tools or mcp_config)
+    ):
         raise typer.BadParameter(
             "a program began this conversation, so name its model and tools with -m and -t"
         )
@@ -117,7 +141,9 @@ def resume(
         "edit": edits,
         "remember": _pairs(remember),
     }
-    with _open(journal, conversation, {"model": model, "tools": tools}, verbose) as dialogue:
+    with _open(
+        journal, conversation, {"model": model, "tools": tools, "mcp_config": mcp_config}, verbose
+    ) as dialogue:
         try:
             status = dialogue.report(dialogue.resume(decisions), as_json)
         except (TypeError, ValueError) as error:
@@ -132,6 +158,7 @@ def _open(
 
     journal = options.open_journal(path)
     stored = journal.notes(conversation) if conversation else {}
+    given["mcp_config"] = given["mcp_config"] and str(given["mcp_config"].resolve())
     if given["tools"] or not stored:
         stored["folder"] = os.getcwd()
     try:

@@ -13,7 +13,7 @@ from typing import Any
 import typer
 from rich.console import Console
 
-from ferrule.cli.loading import load_tools
+from ferrule.cli.loading import open_tools
 from ferrule.cli.terminal import print_json, visible
 from ferrule.cli.trace import Trace
 from ferrule.core.events import ToolCall
@@ -34,19 +34,17 @@ def open_dialogue(
     journal: Journal, conversation_id: str | None, settings: JsonObject, flags: str, verbose: bool
 ) -> Iterator["Dialogue"]:
     """`settings` are kept in the journal for `ferrule resume`; `flags` are those that it will need."""
-    logging.getLogger("ferrule").setLevel(logging.INFO if verbose else logging.ERROR)
     if verbose:
-        logging.getLogger("ferrule").addHandler(_TerminalLog())
-    loaded = load_tools(settings["tools"])
-    try:
-        agent: Agent[str] = Agent(
-            settings["model"], loaded.tools, journal=journal, max_steps=settings["max_steps"]
-        )
-        chat = agent.conversation(conversation_id, system=settings["system"])
-    except ValueError as error:
-        raise typer.BadParameter(visible(str(error))) from None
-    journal.set_notes(chat.id, settings)
-    with asyncio.Runner() as runner:
+        logging.getLogger("ferrule").setLevel(logging.INFO)
+    with open_tools(settings["tools"], settings["mcp_config"]) as loaded, asyncio.Runner() as runner:
+        try:
+            agent: Agent[str] = Agent(
+                settings["model"], loaded.tools, journal=journal, max_steps=settings["max_steps"]
+            )
+            chat = agent.conversation(conversation_id, system=settings["system"])
+        except ValueError as error:
+            raise typer.BadParameter(visible(str(error))) from None
+        journal.set_notes(chat.id, settings)
         dialogue = Dialogue(chat, loaded.deps, runner, f"ferrule resume{flags} {shlex.quote(chat.id)}")
         count = len(loaded.tools)
         dialogue.trace.note(f"{settings['model']} · {count} tool{'s' * (count != 1)} · {chat.id}")
@@ -170,8 +168,3 @@ def _discard_typed_ahead() -> None:
         import termios
 
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
-
-
-class _TerminalLog(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        print(visible(self.format(record)), file=sys.stderr)

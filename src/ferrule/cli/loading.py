@@ -5,7 +5,8 @@ import importlib.util
 import os
 import sys
 import traceback
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -25,27 +26,37 @@ class Loaded:
     deps: Any = None  # a module's `deps`, for its tools' Context
 
 
-def load_tools(sources: list[str] | None) -> Loaded:
+@contextmanager
+def open_tools(sources: list[str] | None, mcp_config: Path | str | None = None) -> Iterator[Loaded]:
+    """The tools of Python files and modules, and of MCP servers, which stay connected meanwhile."""
     loaded = Loaded()
     for source in sources or ():
-        place, colon, name = source.rpartition(":")
-        if not (colon and name.isidentifier()):
-            place, name = source, ""
-        module = _import(place)
-        names = vars(module)
-        if name and name not in names:
-            raise _refusal(f"{place} has no {name!r}")
-        values = [names[name]] if name else [value for key, value in names.items() if not key.startswith("_")]
-        found = [tool for value in values for tool in _tools_in(value)]
-        if not found:
-            raise _refusal(f"{source} holds no tools; declare some with @tool.read, .write or .irreversible")
-        loaded.tools += found
-        loaded.deps = names.get("deps", loaded.deps)
-    try:
-        loaded.tools = list(Toolbox(loaded.tools).own.values())
-    except (TypeError, ValueError) as error:
-        raise _refusal(str(error)) from None
-    return loaded
+        _load_python(source, loaded)
+    with ExitStack() as servers:
+        try:
+            if mcp_config:
+                from ferrule.mcp import connect_sync
+
+                loaded.tools += servers.enter_context(connect_sync(mcp_config))
+            loaded.tools = list(Toolbox(loaded.tools).own.values())
+        except (TypeError, ValueError) as error:
+            raise typer.BadParameter(visible(str(error))) from None
+        yield loaded
+
+
+def _load_python(source: str, loaded: Loaded) -> None:
+    place, colon, name = source.rpartition(":")
+    if not (colon and name.isidentifier()):
+        place, name = source, ""
+    names = vars(_import(place))
+    if name and name not in names:
+        raise _refusal(f"{place} has no {name!r}")
+    values = [names[name]] if name else [value for key, value in names.items() if not key.startswith("_")]
+    found = [tool for value in values for tool in _tools_in(value)]
+    if not found:
+        raise _refusal(f"{source} holds no tools; declare some with @tool.read, .write or .irreversible")
+    loaded.tools += found
+    loaded.deps = names.get("deps", loaded.deps)
 
 
 def _tools_in(value: Any) -> list[Tool]:

@@ -19,6 +19,9 @@ Tools = Annotated[
     list[str] | None,
     typer.Option("--tools", "-t", metavar="FILE.py|MODULE", help="Its tools, or one with :NAME. Repeatable."),
 ]
+McpConfig = Annotated[
+    Path | None, typer.Option(exists=True, dir_okay=False, help="An mcpServers file, for its servers' tools.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 JournalPath = Annotated[
     Path | None,
