@@ -1,0 +1,41 @@
+"""Estimates of size in tokens. No tokenizer is needed, since the provider's own counts correct them."""
+
+import json
+from collections.abc import Iterable
+from functools import lru_cache
+
+from ferrule.core.records import Definition, Reply, Setup
+from ferrule.core.request import Message, ToolResult, ToolResults
+
+_PER_IMAGE = 1600  # about the most that providers charge, after scaling it down
+_PER_ITEM = 32  # the frame around a message, call, result or definition
+
+
+def estimate_tokens(text: str) -> int:
+    """Four ASCII characters to a token; for other text, three bytes."""
+    return (len(text) + 3) // 4 if text.isascii() else (len(text.encode(errors="replace")) + 2) // 3
+
+
+def definition_tokens(definitions: Iterable[Definition]) -> int:
+    texts = (f"{each.name}{each.description}{json.dumps(each.schema)}" for each in definitions)
+    return sum(estimate_tokens(text) + _PER_ITEM // 2 for text in texts)
+
+
+@lru_cache(maxsize=32)
+def setup_tokens(setup: Setup) -> int:
+    fixed = setup.system + (json.dumps(setup.output_schema) if setup.output_schema else "")
+    return estimate_tokens(fixed) + definition_tokens(setup.tools)
+
+
+def result_tokens(result: ToolResult) -> int:
+    return estimate_tokens(result.text) + _PER_IMAGE * len(result.images) + _PER_ITEM
+
+
+def message_tokens(message: Message) -> int:
+    if isinstance(message, ToolResults):
+        return sum(map(result_tokens, message.results))
+    if isinstance(message, Reply):
+        calls = sum(estimate_tokens(call.arguments) + _PER_ITEM for call in message.calls)
+        native = estimate_tokens(str(message.native)) if message.native else 0
+        return max(estimate_tokens(message.text) + calls, native) + _PER_ITEM // 2
+    return sum(estimate_tokens(p) if isinstance(p, str) else _PER_IMAGE for p in message.parts) + _PER_ITEM // 2
