@@ -27,11 +27,24 @@ class Loaded:
 
 
 @contextmanager
-def open_tools(sources: list[str] | None, mcp_config: Path | str | None = None) -> Iterator[Loaded]:
-    """The tools of Python files and modules, and of MCP servers, which stay connected meanwhile."""
+def open_tools(
+    sources: list[str] | None, mcp_config: Path | str | None = None, definitions: bool = False
+) -> Iterator[Loaded]:
+    """The tools of Python files and modules, and of MCP servers, which stay connected meanwhile.
+
+    A command that runs no tool may also take JSON and YAML files of `definitions`.
+    """
     loaded = Loaded()
     for source in sources or ():
-        _load_python(source, loaded)
+        if not is_definitions_file(source):
+            _load_python(source, loaded)
+        elif definitions:
+            _load_definitions(source, loaded)
+        else:
+            raise _refusal(
+                f"{source} holds definitions, with no code to run: only lint, eval and schema take those. "
+                "Give each a handler in a Python file, with Tool.from_json"
+            )
     with ExitStack() as servers:
         try:
             if mcp_config:
@@ -42,6 +55,19 @@ def open_tools(sources: list[str] | None, mcp_config: Path | str | None = None) 
         except (TypeError, ValueError) as error:
             raise typer.BadParameter(visible(str(error))) from None
         yield loaded
+
+
+def is_definitions_file(source: str) -> bool:
+    return source.lower().endswith((".json", ".jsonl", ".ndjson", ".yaml", ".yml"))
+
+
+def _load_definitions(source: str, loaded: Loaded) -> None:
+    from ferrule.quality.definitions import read_tools
+
+    try:
+        loaded.tools += read_tools(source)
+    except ValueError as error:
+        raise _refusal(str(error)) from None
 
 
 def _load_python(source: str, loaded: Loaded) -> None:

@@ -12,7 +12,7 @@ def schema(tools: options.Tools = None, mcp_config: options.McpConfig = None) ->
 
     if not tools and not mcp_config:
         raise typer.BadParameter("name the tools with -t or --mcp-config")
-    with open_tools(tools, mcp_config) as loaded:
+    with open_tools(tools, mcp_config, definitions=True) as loaded:
         print_json(
             [
                 {
