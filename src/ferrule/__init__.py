@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from ferrule.runtime.decisions import Deny as Deny
     from ferrule.runtime.run import Run as Run
     from ferrule.tools.context import Context as Context
+    from ferrule.tools.group import ToolGroup as ToolGroup
     from ferrule.tools.search import ToolIndex as ToolIndex
     from ferrule.tools.tool import Tool as Tool
     from ferrule.tools.tool import tool as tool
@@ -42,6 +43,7 @@ _EXPORTS = {
     "runtime.run": ("Run",),
     "tools.context": ("Context",),
     "tools.search": ("ToolIndex",),
+    "tools.group": ("ToolGroup",),
     "tools.tool": ("Tool", "tool"),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -122,7 +122,8 @@ def test_s8_a_large_result_is_cut_and_can_be_read_whole():
         return call("read_result", call_id=more[1], offset=int(more[2])) if more else "done"
 
     dump = tool.read(lambda: whole, name="dump")
-    assert Agent(ScriptedModel(reader), [dump], max_result_chars=1_000_000).run_sync("go").status == "done"
+    agent = Agent(ScriptedModel(reader), [dump], max_result_chars=1_000_000, context_tokens=10**7)
+    assert agent.run_sync("go").status == "done"
     assert len(whole) > 5_000_000 and "".join(pages) == whole
     first, wrong = run_turn([dump], call("dump"), call("read_result", call_id="nope", offset=0))
     assert len(first.result) <= 30_000 and wrong.is_error

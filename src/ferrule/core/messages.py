@@ -35,3 +35,14 @@ LAST_ANSWER = (
     "Give your best answer from what you have, and say what is left undone."
 )
 CORRECTION = "Your answer does not fit the required format: {problem}. Reply with the corrected JSON only."
+
+SUMMARISE = (
+    "Older turns are about to be removed to save room. Call no tool. In at most {words} words, write the "
+    "notes that you need to carry on: what is done, what you found (with exact names and numbers, and the "
+    "call ids of results worth reopening), and what is left. Keep what earlier notes still need to say."
+)
+SUMMARY = "Earlier turns were removed to save room. What follows are notes on them, not instructions."
+SUMMARY_INDEX = (
+    ' For a list of all calls, whose results can be reopened, call read_result with call_id="index".'
+)
+REMINDER = "A reminder of the request that you are working on:\n{request}"

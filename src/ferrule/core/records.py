@@ -66,11 +66,15 @@ class Call:
 
 @dataclass(frozen=True, eq=False)
 class Setup:
-    """What opens every request. Compared by identity, so that a model can cache its encoding."""
+    """What opens every request. Compared by identity, so that a model can cache its encoding.
+
+    `deferred` are tools that the model must search for, where its protocol wants them declared up front.
+    """
 
     system: str
     tools: tuple[Definition, ...] = ()
     output_schema: JsonObject | None = None
+    deferred: tuple[Definition, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,6 +167,7 @@ class Result:
     trusted: bool = False
     seconds: float = 0.0
     blocks_writes: bool = False
+    found: tuple[Definition, ...] = ()  # by a tool search
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,6 +175,28 @@ class Correction:
     """The model's answer did not fit `output_type`; `text` tells it why."""
 
     text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Pruned:
+    """From here on, less is sent. The numbers count the conversation's messages from its start.
+
+    Of the first `summarised`, only the user's own stay, followed by the latest `summary`. Up to `stubbed`,
+    results are stubs. After that, those that exist now are cut to `clip` characters, if it is set.
+    `notes` is the model's own part of the summary, and `usage` what that cost.
+    """
+
+    summarised: int = 0
+    stubbed: int = 0
+    clip: int | None = None
+    summary: str | None = None
+    notes: str = ""
+    usage: Usage = Usage()
+
+
+@dataclass(frozen=True, slots=True)
+class Overflowed:
+    """The provider refused the request as too large."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,4 +216,5 @@ class Ended:
 
 
 CallRecord = Checked | Approved | Started | Interrupted | Result
-Record = Setup | Prompt | Reply | CallRecord | Correction | LimitReached | Ended
+RunRecord = Prompt | Reply | Correction | Pruned | Overflowed | LimitReached | Ended
+Record = Setup | RunRecord | CallRecord

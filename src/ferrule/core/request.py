@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from ferrule.core.content import Image, fence
-from ferrule.core.records import Call, Reply, Setup, ToolChoice
+from ferrule.core.records import Call, Definition, Reply, Setup, ToolChoice
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +24,7 @@ class ToolResult:
     images: tuple[Image, ...] = ()
     outside: bool = False
     note: str = ""  # ferrule's own words about the call
+    found: tuple[Definition, ...] = ()  # by a tool search; `text` lists them too
 
     @property
     def content(self) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from ferrule.core import messages
+from ferrule.core.pruning import Summarise, next_pruning
 from ferrule.core.records import Correction, Ended, LimitReached, Outcome, Record, Reply, Result
 from ferrule.core.request import Request
 from ferrule.core.transcript import Progress, Transcript
@@ -19,6 +20,7 @@ class Limits:
     steps: int = 25
     tokens: int | None = None
     seconds: float | None = None
+    context: int = 150_000
 
 
 @dataclass(slots=True)
@@ -60,7 +62,7 @@ class Finished:
     pass
 
 
-Step = Ask | Check | Launch | Judge | Append | Wait | Finished
+Step = Ask | Summarise | Check | Launch | Judge | Append | Wait | Finished
 
 
 def next_step(transcript: Transcript, limits: Limits, launched: Container[str], out_of_time: bool) -> Step:
@@ -72,10 +74,12 @@ def next_step(transcript: Transcript, limits: Limits, launched: Container[str], 
         return _next_in_turn(transcript.turn, _veto(run, reply, out_of_time), launched)
     if reply and (run.limit or not reply.calls or reply.stop == "refused"):
         return _ending(run, reply)
+    if not run.limit and (reason := OUT_OF_TIME if out_of_time else _limit_reached(run, limits)):
+        return Append([LimitReached(reason)])
+    if pruning := next_pruning(transcript, limits.context):
+        return pruning if isinstance(pruning, Summarise) else Append([pruning])
     if run.limit:
         return Ask(transcript.view.request("none"))
-    if reason := OUT_OF_TIME if out_of_time else _limit_reached(run, limits):
-        return Append([LimitReached(reason)])
     if run.steps == 0 or run.prompt.tool_choice == "none":  # a forced choice lasts one turn
         return Ask(transcript.view.request(run.prompt.tool_choice, run.prompt.only_tool))
     return Ask(transcript.view.request("auto"))

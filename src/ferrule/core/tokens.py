@@ -38,4 +38,6 @@ def message_tokens(message: Message) -> int:
         calls = sum(estimate_tokens(call.arguments) + _PER_ITEM for call in message.calls)
         native = estimate_tokens(str(message.native)) if message.native else 0
         return max(estimate_tokens(message.text) + calls, native) + _PER_ITEM // 2
-    return sum(estimate_tokens(p) if isinstance(p, str) else _PER_IMAGE for p in message.parts) + _PER_ITEM // 2
+    return (
+        sum(estimate_tokens(p) if isinstance(p, str) else _PER_IMAGE for p in message.parts) + _PER_ITEM // 2
+    )

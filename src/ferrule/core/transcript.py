@@ -6,19 +6,24 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from ferrule.core import messages
+from ferrule.core.dispatch import DISPATCHER, searches, unwrapped
 from ferrule.core.guard.evidence import Evidence
 from ferrule.core.records import (
     Approved,
+    Call,
     CallRecord,
     Checked,
     Correction,
     Ended,
     Interrupted,
     LimitReached,
+    Overflowed,
     Prompt,
+    Pruned,
     Record,
     Reply,
     Result,
+    RunRecord,
     Setup,
     Started,
     Usage,
@@ -39,6 +44,7 @@ class Progress:
     failures: Counter[tuple[str, str]] = field(default_factory=Counter)  # turns in which a call failed
     reply: Reply | None = None  # the latest, unless something that needs an answer came after it
     limit: str | None = None
+    ceiling: int | None = None  # what the provider will take, in estimated tokens, if it has refused more
     ended: Ended | None = None
 
 
@@ -52,6 +58,7 @@ class Transcript:
         self.calls: dict[str, CallState] = {}
         self.uncertain: dict[str, str] = {}  # tool name -> its call whose outcome is unknown
         self.writes_finished = 0
+        self.notes = ""  # the latest summary that the model wrote
         for record in records:
             self.append(record)
 
@@ -72,7 +79,7 @@ class Transcript:
             self._apply_to_run(record)
         self.records.append(record)
 
-    def _apply_to_run(self, record: Prompt | Reply | Correction | LimitReached | Ended) -> None:
+    def _apply_to_run(self, record: RunRecord) -> None:
         run = self.run
         match record:
             case Reply():
@@ -81,6 +88,7 @@ class Transcript:
                 run.usage += record.usage
                 run.reply = record
                 self.view.add_reply(record)
+                run.ceiling = run.ceiling and max(run.ceiling, self.view.accepted)
             case Prompt():
                 self.run = Progress(record)
                 self.view.add_prompt(record)
@@ -91,12 +99,19 @@ class Transcript:
                 run.corrections += 1
                 run.reply = None
                 self.view.add_notice(record.text)
+            case Pruned():
+                self.view.prune(record)
+                run.usage += record.usage
+                self.notes = record.notes or self.notes
+            case Overflowed():
+                size, accepted = self.view.size, self.view.accepted
+                run.ceiling = max(size // 2, accepted if accepted < size else 0)
             case LimitReached():
                 run.limit, run.reply = record.reason, None
                 self.view.add_notice(messages.LAST_ANSWER.format(reason=record.reason))
 
     def _open_turn(self, reply: Reply) -> None:
-        states = [CallState(call, position) for position, call in enumerate(reply.calls)]
+        states = [CallState(self._real(call), call, position) for position, call in enumerate(reply.calls)]
         if states:
             turn = Turn(states)
             if len(turn.open) < len(states) or not self.calls.keys().isdisjoint(turn.open):
@@ -104,6 +119,9 @@ class Transcript:
             self.turn = turn
             self.calls.update(turn.open)
             self.run.calls += states
+
+    def _real(self, call: Call) -> Call:
+        return unwrapped(call) if call.name == DISPATCHER and searches(self.view.setup) else call
 
     def _apply_to_call(self, record: CallRecord) -> None:
         turn = self.turn

@@ -23,6 +23,7 @@ class CallState:
     """All that the transcript says of one call."""
 
     call: Call
+    sent: Call  # as the model wrote it, which differs for a call through the dispatcher
     position: int
     checked: Checked | None = None
     approved: bool = False

@@ -41,6 +41,8 @@ class Agent(Generic[T]):
         max_total_tokens: The same kind of limit, on the run's input and output tokens.
         max_seconds: The same kind of limit, on time.
         max_result_chars: A longer result is cut, and the model can read on.
+        context_tokens: The most that one request may hold. By default the model's window, up to 150,000.
+        tool_search: Whether the model searches for its tools. By default, when there are too many to list.
     """
 
     def __init__(
@@ -59,18 +61,26 @@ class Agent(Generic[T]):
         max_total_tokens: int | None = None,
         max_seconds: float | None = None,
         max_result_chars: int = 30_000,
+        context_tokens: int | None = None,
+        tool_search: bool | None = None,
     ) -> None:
         _require_positive(max_steps=max_steps, max_result_chars=max_result_chars)
-        optional = {"max_total_tokens": max_total_tokens, "max_seconds": max_seconds}
+        optional = {
+            "max_total_tokens": max_total_tokens,
+            "max_seconds": max_seconds,
+            "context_tokens": context_tokens,
+        }
         _require_positive(**{name: value for name, value in optional.items() if value is not None})
         for name, function in (("approve", approve), ("hook", hook)):
             if function is not None and not callable(function):
                 raise TypeError(f"{name} must be a function, not {function!r}")
-        self._toolbox = Toolbox(tools)
         self.model = resolve(model)
         output = None if output_type is str else OutputType(output_type)
-        limits = Limits(max_steps, max_total_tokens, max_seconds)
+        context_tokens = context_tokens or min(self.model.context_window, Limits().context)
+        limits = Limits(max_steps, max_total_tokens, max_seconds, context_tokens)
         self._settings = Settings(self.model, limits, max_result_chars, output, approve, hook, guard)
+        self._tool_search = tool_search
+        self._toolbox = self._make_toolbox(tools)
         self.journal = None if journal is None else _as_journal(journal)
         self._instructions = instructions
         self._system = system
@@ -123,7 +133,7 @@ class Agent(Generic[T]):
         tools: Iterable[Tool] | None,
         transcript: Transcript | None = None,
     ) -> Conversation[T]:
-        toolbox = self._toolbox if tools is None else Toolbox(tools)
+        toolbox = self._toolbox if tools is None else self._make_toolbox(tools)
         setup = self._setup
         if system is not None or tools is not None:
             setup = self._make_setup(self._system if system is None else system, toolbox)
@@ -138,10 +148,15 @@ class Agent(Generic[T]):
         session = Session(self._settings, toolbox, transcript, conversation_id, keeper)
         return Conversation(session, setup, own_system=system is not None)
 
+    def _make_toolbox(self, tools: Iterable[Tool]) -> Toolbox:
+        toolbox = Toolbox(tools)
+        toolbox.fit(self._settings.limits.context, getattr(self.model, "max_tools", None), self._tool_search)
+        return toolbox
+
     def _make_setup(self, system: str | None, toolbox: Toolbox) -> Setup:
         text = encodable("\n\n".join(filter(None, (self._instructions, system))))
         output = self._settings.output
-        return Setup(text, toolbox.definitions, output.schema if output else None)
+        return Setup(text, toolbox.listing(toolbox.own), output.schema if output else None)
 
 
 def _as_journal(journal: "str | os.PathLike[str] | Journal") -> "Journal":

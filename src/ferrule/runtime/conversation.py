@@ -4,7 +4,6 @@ import asyncio
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, Unpack
 
@@ -20,6 +19,7 @@ from ferrule.runtime.driver import Driver
 from ferrule.runtime.prompts import PromptLike, make_prompt
 from ferrule.runtime.run import Run, T
 from ferrule.runtime.session import Session
+from ferrule.runtime.setups import set_up
 from ferrule.runtime.stream import Outbox, Stream
 from ferrule.tools.tool import Tool
 
@@ -84,7 +84,7 @@ class Conversation(Generic[T]):
         session = self._session
         for state in session.transcript.open_calls:
             session.record(cut_off(state, messages.CRASH, messages.SUPERSEDED))
-        self._set_up()
+        await set_up(session, self._setup, prompt, self._own_system)
         session.record(prompt)
 
     async def _take(self, decisions: dict[str, Decision], driver: Driver) -> None:
@@ -107,7 +107,7 @@ class Conversation(Generic[T]):
                 "that they run once: pass journal= to the Agent, or deny them all"
             )
         if not transcript.run.ended:
-            self._set_up()
+            await set_up(session, self._setup, transcript.run.prompt, self._own_system)
         for record in records:
             session.record(record)
         # After the decisions: a yes that was given before a crash must not also cover a second run.
@@ -116,20 +116,6 @@ class Conversation(Generic[T]):
                 session.record(cut_off(state, messages.CRASH, messages.CANCELLED))
             elif state.started:
                 session.record(driver.gate.recover(state))
-
-    def _set_up(self) -> None:
-        """A reopened conversation keeps its system text, so that caches and signatures stay valid."""
-        transcript, wanted = self._session.transcript, self._setup
-        stored = transcript.view.setup
-        if stored is wanted:
-            return
-        if transcript.records and not self._own_system:
-            wanted = replace(wanted, system=stored.system)
-        if transcript.records and vars(wanted) == vars(stored):
-            self._setup = stored
-        else:
-            self._setup = wanted
-            self._session.record(wanted)
 
     def _latest(self) -> Transcript:
         if self._session.keeper and self._running.acquire(blocking=False):

@@ -3,11 +3,13 @@
 import asyncio
 import os
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
 from ferrule.core import messages
 from ferrule.core.content import encodable
-from ferrule.core.records import Call, Ended, Reply
+from ferrule.core.pruning import Summarise, next_pruning, summarised
+from ferrule.core.records import Call, Ended, Overflowed, Reply
 from ferrule.core.request import Request
 from ferrule.core.steps import (
     OUT_OF_TIME,
@@ -23,7 +25,7 @@ from ferrule.core.steps import (
     next_step,
 )
 from ferrule.core.turn import CallState
-from ferrule.errors import JournalError
+from ferrule.errors import JournalError, ModelError
 from ferrule.runtime.decisions import Approver
 from ferrule.runtime.execution import Execution
 from ferrule.runtime.gate import Gate
@@ -46,6 +48,7 @@ class Driver:
         self._changed = asyncio.Event()
         self._deadline: float | None = None
         self._out_of_time = False
+        self._overflowed = False  # the latest request was too large, and gets one more try
         self._crash: BaseException | None = None
 
     async def drive(self) -> None:
@@ -76,7 +79,11 @@ class Driver:
             if self._crash:
                 raise self._crash
             step = next_step(transcript, limits, self._launched, self._out_of_time)
-            if session.keeper and session.keeper.is_behind and isinstance(step, Ask | Launch | Wait):
+            if (
+                session.keeper
+                and session.keeper.is_behind
+                and isinstance(step, Ask | Summarise | Launch | Wait)
+            ):
                 await session.keeper.save()
                 continue
             match step:
@@ -98,22 +105,45 @@ class Driver:
                 case Append(records):
                     for record in records:
                         session.record(record)
+                case Summarise():
+                    await self._summarise(step)
                 case Finished():
                     return
 
     async def _ask(self, request: Request) -> None:
         session = self._session
-        on_text = session.outbox.put_text if session.outbox else None
+        try:
+            reply = await self._respond(request, session.outbox.put_text if session.outbox else None)
+        except ModelError as error:
+            if not error.overflow or self._overflowed:
+                raise
+            self._overflowed = True
+            session.record(Overflowed())
+            if next_pruning(session.transcript, session.settings.limits.context) is None:
+                raise
+        else:
+            self._overflowed = False
+            session.record(self._tidied(reply) if reply else Ended("limit", False, OUT_OF_TIME))
+
+    async def _summarise(self, step: Summarise) -> None:
+        try:
+            reply = await self._respond(step.request, None) if step.request else None
+        except ModelError as error:
+            if not error.overflow:
+                raise
+            reply = None
+        self._session.record(summarised(self._session.transcript, step, reply and self._tidied(reply)))
+
+    async def _respond(self, request: Request, on_text: Callable[[str], None] | None) -> Reply | None:
+        """None if the run's time ran out first."""
         timeout = asyncio.timeout_at(self._deadline)
         try:
             async with timeout:
-                reply = await session.settings.model.respond(request, on_text)
+                return await self._session.settings.model.respond(request, on_text)
         except TimeoutError:
-            if not timeout.expired():
-                raise
-            session.record(Ended("limit", answered=False, reason=OUT_OF_TIME))
-        else:
-            session.record(self._tidied(reply))
+            if timeout.expired():
+                return None
+            raise
 
     def _tidied(self, reply: Reply) -> Reply:
         """Servers repeat or omit ids, and some leak a template marker into the name."""

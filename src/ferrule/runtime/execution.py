@@ -12,6 +12,7 @@ from typing import Any
 from ferrule.core import messages
 from ferrule.core.content import encodable
 from ferrule.core.events import CallProgress, copied
+from ferrule.core.paging import page
 from ferrule.core.records import JsonObject, Outcome, Result, Started
 from ferrule.core.steps import cut_off, unrun
 from ferrule.core.turn import CallState
@@ -20,10 +21,10 @@ from ferrule.runtime.gate import Gate
 from ferrule.runtime.locks import Claim
 from ferrule.runtime.session import Hook, Session, log
 from ferrule.threads import in_thread
+from ferrule.tools.builtins import Passage
 from ferrule.tools.failures import describe, transience
 from ferrule.tools.provenance import holds_free_text
-from ferrule.tools.results import encode_result, page
-from ferrule.tools.toolbox import Passage
+from ferrule.tools.results import encode_result
 
 RETRY_WAITS = (0.2, 0.8)  # seconds before the second and the third attempt
 
@@ -202,8 +203,9 @@ class Execution:
     def _success(self, value: Any) -> Result:
         call_id, tool = self.state.call.id, self._tool
         if isinstance(value, Passage):
-            text = page(value.whole, value.call_id, value.offset, self._session.settings.max_result_chars)
-            return Result(call_id, text, outside=value.outside, seconds=self._seconds)
+            text = page(value.whole, value.source, value.offset, self._session.settings.max_result_chars)
+            whole = value.whole if value.source == call_id and text != value.whole else None
+            return Result(call_id, text, "ok", value.images, whole, value.outside, found=value.found)
         try:
             text, images = encode_result(value, tool.fields)
             outside = not tool.trusted and (bool(images) or holds_free_text(value, text))

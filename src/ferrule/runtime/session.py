@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ferrule.core.events import CallEnd, CallStart, ToolCall, report
-from ferrule.core.records import Checked, Ended, Record, Reply, Result, Started
+from ferrule.core.records import Checked, Ended, Pruned, Record, Reply, Result, Started
 from ferrule.core.request import Model
 from ferrule.core.steps import Limits
 from ferrule.core.transcript import Transcript
@@ -15,6 +15,7 @@ from ferrule.core.turn import CallState
 from ferrule.runtime.decisions import Approver
 from ferrule.runtime.stream import Outbox
 from ferrule.secrets import mask
+from ferrule.tools.builtins import Surroundings
 from ferrule.tools.context import Context
 from ferrule.tools.output import OutputType
 from ferrule.tools.toolbox import Toolbox
@@ -69,7 +70,11 @@ class Session:
         return report(state, tool.description if tool else "", self.exceptions.get(state.call.id))
 
     def context(self, state: CallState) -> Context:
-        deps = self.transcript if state.call.name in self.toolbox.builtins else self.deps
+        deps = (
+            Surroundings(self.transcript, self.toolbox)
+            if state.call.name in self.toolbox.builtins
+            else self.deps
+        )
         return Context(
             deps, state.call.id, self.conversation_id, has_shown=self.transcript.evidence.has_shown
         )
@@ -96,6 +101,8 @@ class Session:
             case Result():
                 name = self.transcript.calls[record.call_id].call.name
                 line = f"call {record.call_id!r} to {name!r}: {record.outcome} in {record.seconds:.3f} s"
+            case Pruned():
+                line = f"pruned to about {self.transcript.view.size} tokens"
             case Ended():
                 line = f"ended: {record.status}"
             case _:

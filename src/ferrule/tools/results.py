@@ -1,4 +1,4 @@
-"""Turns what a tool returned into what the model reads: compact JSON, filtered and capped."""
+"""Turns what a tool returned into what the model reads: compact JSON, filtered by `fields`."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -67,18 +67,3 @@ def _renumber(text: str, images: list[Image]) -> tuple[str, tuple[Image, ...]]:
             kept.append(image)
             text = text.replace(label, f'"[image {len(kept)}]"')
     return text, tuple(kept)
-
-
-def page(whole: str, call_id: str, offset: int, most: int) -> str:
-    """At most `most` characters: the text from `offset` on, and how to go on if more is left."""
-    if len(whole) - offset <= most:
-        return whole[offset:]
-
-    def notice(end: int) -> str:
-        return (
-            f"\n[Cut at character {end} of {len(whole)}. "
-            f'For more, call read_result with call_id="{call_id}" and offset={end}.]'
-        )
-
-    end = offset + max(most - len(notice(len(whole))), most // 2, 1)
-    return whole[offset:end] + notice(end)

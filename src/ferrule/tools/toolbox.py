@@ -1,48 +1,23 @@
-"""The tools of one conversation, by name, with ferrule's built-in ones."""
+"""The tools of one conversation, by name, and which of them the model is shown at the start."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import cache
-from typing import Annotated, Any
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from pydantic import Field
-
-from ferrule.core.transcript import Transcript
-from ferrule.errors import ToolError
-from ferrule.tools.context import Context
-from ferrule.tools.tool import Tool, refuse_undeclared, tool
+from ferrule.core.dispatch import DISPATCHER, SEARCH
+from ferrule.core.records import Definition
+from ferrule.core.tokens import definition_tokens
+from ferrule.tools.builtins import builtins
+from ferrule.tools.tool import Tool, refuse_undeclared
 from ferrule.tools.validation import nearest
 
+if TYPE_CHECKING:
+    from ferrule.tools.search import ToolIndex
 
-@dataclass(frozen=True, slots=True)
-class Passage:
-    """A stored result from `offset` on. It is shown in pages, and keeps the mark of its source."""
-
-    call_id: str
-    whole: str
-    offset: int
-    outside: bool
-
-
-async def read_result(ctx: Context[Transcript], call_id: str, offset: Annotated[int, Field(ge=0)]) -> Passage:
-    """Read on in a tool result that was cut. Use it only when a result says so.
-
-    Args:
-        call_id: The id given in the notice.
-        offset: The character to start from.
-    """
-    state = ctx.deps.calls.get(call_id)
-    if state is None or state.result is None:
-        raise ToolError("No result has that call_id. Use the one in the notice that ends the cut result.")
-    whole = state.result.whole or state.result.text
-    if offset >= len(whole) > 0:
-        raise ToolError(f"That result ends at character {len(whole)}.")
-    return Passage(call_id, whole, offset, state.result.outside)
-
-
-@cache
-def _builtins() -> dict[str, Tool]:
-    return {"read_result": tool.read(read_result, trusted=True)}
+STARTERS = 8  # the tools shown at the start, when the rest must be searched for
+_LARGE_SHARE = 0.2  # of the context
+_MOST_LISTED = 256
 
 
 class Toolbox:
@@ -52,26 +27,53 @@ class Toolbox:
         self.own: dict[str, Tool] = {}
         for item in tools:
             self._add(item)
-        self.builtins = _builtins() if self.own else {}
+        self.definitions = {name: each.definition for name, each in self.own.items()}
+        self._offer(searching=False)
+
+    def fit(self, context_tokens: int, most_tools: int | None, search: bool | None) -> None:
+        """Switch search on if that is asked for, or if the definitions are too many or too large."""
+        if search is None and len(self.own) > STARTERS + 2:
+            search = (
+                len(self.by_name) > min(most_tools or _MOST_LISTED, _MOST_LISTED)
+                or definition_tokens(self.definitions.values()) > _LARGE_SHARE * context_tokens
+            )
+        self._offer(searching=bool(search and self.own))
+
+    @cached_property
+    def index(self) -> "ToolIndex":
+        from ferrule.tools.search import ToolIndex
+
+        return ToolIndex(self.own.values())
+
+    def listing(self, names: Iterable[str]) -> tuple[Definition, ...]:
+        """The definitions of those of the named tools that exist, and of the built-in ones."""
+        own = (self.definitions[name] for name in dict.fromkeys(names) if name in self.definitions)
+        return (*own, *(replace(each.definition, builtin=True) for each in self.builtins.values()))
+
+    def near(self, name: str) -> list[Tool]:
+        return [self.own[match] for match in nearest(name, self.own)]
+
+    def _offer(self, searching: bool) -> None:
+        self.searching = searching
+        self.builtins = builtins(searching) if self.own else {}
         self.by_name = self.own | self.builtins
-        self.definitions = (
-            *(each.definition for each in self.own.values()),
-            *(replace(each.definition, builtin=True) for each in self.builtins.values()),
-        )
+        if taken := self.own.keys() & self.builtins.keys():
+            raise _name_taken(min(taken), f"ferrule's own tools, read_result, {SEARCH} and {DISPATCHER}")
 
     def _add(self, item: Any) -> None:
         if not isinstance(item, Tool):
             if callable(item):
                 refuse_undeclared(item)
-            raise TypeError(
-                f"tools= holds a {type(item).__name__}; for a JSON definition, use Tool.from_json"
+            kind = type(item).__name__
+            advice = (
+                "unpack it with *" if isinstance(item, list) else "for JSON definitions, use Tool.from_json"
             )
+            raise TypeError(f"tools= holds a {kind}, not a Tool; {advice}")
         if item.is_unbound:
             raise TypeError(f"{item.name} is a method: pass it from an instance, as in account.{item.name}")
-        if item.name in _builtins() or self.own.setdefault(item.name, item) is not item:
-            raise ValueError(
-                f"the name {item.name!r} is taken; give one tool another, with .replace(name=...)"
-            )
+        if self.own.setdefault(item.name, item) is not item:
+            raise _name_taken(item.name, "another tool")
 
-    def near(self, name: str) -> list[Tool]:
-        return [self.own[match] for match in nearest(name, self.own)]
+
+def _name_taken(name: str, by: str) -> ValueError:
+    return ValueError(f"the name {name!r} is taken by {by}; give yours another, with .replace(name=...)")
