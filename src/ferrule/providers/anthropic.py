@@ -81,7 +81,7 @@ class AnthropicDecoder(Decoder):
 
     def _start(self, index: int, block: JsonObject) -> None:
         self._open[index] = block, {}
-        if block["type"] == "text" and block["text"]:
+        if block["type"] == "text" and block["text"] != "":
             self.pieces.append(block["text"])
 
     def _take_usage(self, holder: JsonObject) -> None:

@@ -43,8 +43,7 @@ class _Draft:
             return True
         if piece.name != self.name:
             return bool(self.arguments)
-        opens = piece.arguments.startswith("{") or not (piece.arguments or piece.id)
-        return opens and self.whole_arguments() is not None
+        return piece.arguments.startswith("{") and self.whole_arguments() is not None
 
     def add(self, piece: Call) -> None:
         self.id = self.id or piece.id
@@ -153,7 +152,7 @@ class ChatDecoder(Decoder):
 
     def reaction(self) -> Reaction:
         if self.reason and "refusal" in self._texts:
-            self.reason, self.detail = "refusal", "".join(self._texts["refusal"])
+            self.reason, self.detail = "refusal", "".join(map(str, self._texts["refusal"]))
         return super().reaction()
 
     def usage(self) -> Usage:

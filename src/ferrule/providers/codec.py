@@ -27,7 +27,7 @@ _LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _BAD_SIGNATURE = (
     r"(?i)bound to a different conversation|invalid .?signature|thought.signature|encrypted.content"
 )
-_BAD_CHOICE = r"(?i)tool.choice|forced (function|tool)"
+_BAD_CHOICE = r"(?i)tool.choice|forced (function|tool)|too many states"
 _BAD_SCHEMA = r"(?i)schema|grammar|\bstrict\b|response.format"
 _BAD_IMAGE = r"(?i)image|multi.?modal"
 

@@ -14,6 +14,9 @@ MAX_JSON_BYTES = 16_000_000  # a plain reply, or one event of a stream
 MAX_STREAM_BYTES = 256_000_000  # each token comes wrapped in some 300 bytes
 MAX_NESTING = 200  # the JSON parser's own limit
 
+# Decoders trust their protocol's shapes, so a reply of another shape raises one of these.
+_MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError)
+
 Reaction = Stop | Literal["continue", "retry"]
 
 
@@ -61,7 +64,7 @@ class Decoder(ABC):
     def reaction(self) -> Reaction:
         if not self.reason:
             raise RequestError("the reply ended before it was complete", retry=True)
-        if self.reason not in self.REACTIONS:
+        if not isinstance(self.reason, str) or self.reason not in self.REACTIONS:
             raise RequestError(f"the model stopped without an answer ({self._why()})")
         return self.REACTIONS[self.reason]
 
@@ -72,7 +75,10 @@ class Decoder(ABC):
             raise RequestError(
                 f"the model gave no usable reply ({self._why()})", retry=stop == "retry", wait=0
             )
-        text, calls, native = self.content()
+        try:
+            text, calls, native = self.content()
+        except _MISSHAPEN as error:
+            raise _off_protocol(error) from None
         detail = "" if stop == "finished" else self._why()
         return Reply(text, tuple(calls), stop, self.usage(), self.origin, native, detail)
 
@@ -108,11 +114,12 @@ class Reader:
             self._take([bytes(self._events.stray)], self.decoder.whole)
 
     def _take(self, documents: list[bytes], take: Callable[[JsonObject], None]) -> None:
+        pieces = self.decoder.pieces
+        known = len(pieces)
         for document in documents:
             if self.decoder.done or not document:
                 continue
-            if len(document) > MAX_JSON_BYTES:
-                _check_size(len(document), MAX_JSON_BYTES)
+            _check_size(len(document), MAX_JSON_BYTES)
             try:
                 data = from_json(document)
             except ValueError as error:
@@ -122,7 +129,16 @@ class Reader:
                 raise _unparsed(document, error) from None
             if type(data) is not dict or data.get("error"):
                 raise from_body(data)
-            take(data)
+            try:
+                take(data)
+            except _MISSHAPEN as error:
+                raise _off_protocol(error) from None
+        if not all(type(piece) is str for piece in pieces[known:]):
+            raise _off_protocol(TypeError("its text is not a string"))
+
+
+def _off_protocol(error: Exception) -> RequestError:
+    return RequestError(f"the reply does not follow the protocol ({error!r}); check the base URL")
 
 
 def _check_size(size: int, limit: int) -> None:

@@ -60,7 +60,7 @@ class GeminiDecoder(Decoder):
             if part.get("text") and not part.get("thought"):
                 self.pieces.append(part["text"])
         if reason := candidate.get("finishReason"):
-            self.reason, self.detail = reason, candidate.get("finishMessage") or ""
+            self.reason, self.detail = reason, str(candidate.get("finishMessage") or "")
             self._token = candidate.get("continuationToken")
 
     def continuation(self) -> tuple[list[JsonObject], JsonObject]:

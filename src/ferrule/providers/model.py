@@ -134,7 +134,8 @@ class HttpModel:
         headers = self._all_headers(codec, elsewhere)
         if url.username is not None and BEARER in headers:
             raise RequestError("the base URL holds a user name, which cannot be sent together with a key")
-        root = url.path.rstrip("/").removesuffix(service.root) + service.root
+        root = url.path.rstrip("/")
+        root += "" if re.search(r"/v1(alpha|beta)?$", root) else service.root
 
         def route(stream: bool) -> Route:
             path, _, query = codec.path(stream).partition("?")
@@ -182,26 +183,26 @@ class _Exchange:
         body = codec.encode(request, stream)
         for remaining in range(MAX_CONTINUATIONS, -1, -1):
             await self._receive(link.streamed if stream else link.plain, body, Reader(decoder, stream))
-            reaction = _checked(decoder.reaction)
+            reaction = decoder.reaction()
             if reaction in ("continue", "retry"):
                 self.spent = decoder.usage() + (self.spent or Usage())
             if reaction != "continue" or not remaining:
                 break
-            body = codec.encode(request, stream, *_checked(decoder.continuation))
+            body = codec.encode(request, stream, *decoder.continuation())
             decoder.restart()
-        reply = codec.seal(request, _checked(decoder.reply))
+        reply = codec.seal(request, decoder.reply())
         return replace(reply, usage=reply.usage + self.spent) if self.spent else reply
 
     async def _receive(self, route: "Route", body: bytes, reader: Reader) -> None:
         decoder = reader.decoder
 
         def take(chunk: bytes) -> bool:
-            _checked(reader.feed, chunk)
+            reader.feed(chunk)
             self._show(decoder)
             return decoder.done
 
         await route.post(body, take)
-        _checked(reader.close)
+        reader.close()
         self._show(decoder)
 
     def _show(self, decoder: Decoder) -> None:
@@ -209,16 +210,6 @@ class _Exchange:
             for piece in decoder.pieces[self.shown :]:
                 self.on_text(piece)
             self.shown = len(decoder.pieces)
-
-
-def _checked(step: Callable[..., Any], *arguments: Any) -> Any:
-    """Run a step of decoding. Decoders trust the protocol's shapes, and here is where that is made safe."""
-    try:
-        return step(*arguments)
-    except (LookupError, TypeError, AttributeError, ValueError) as error:
-        raise RequestError(
-            f"the reply does not follow the protocol ({error!r}); check the base URL"
-        ) from None
 
 
 def _backoff(failures: int) -> float:

@@ -17,7 +17,7 @@ class Service:
     url_variable: str
     keys: tuple[tuple[str, str], ...]  # (variable, header), in order of preference
     needs_key: Literal["always", "at its own url", "never"] = "always"
-    root: str = ""  # added to a base URL that does not end with it
+    root: str = ""  # added to a base URL that does not end with a version
     header_variables: tuple[tuple[str, str], ...] = ()
     max_tools: int | None = None
     window: int | None = None  # where the server's settings decide it, and not the model
@@ -70,7 +70,7 @@ SERVICES = {
         "https://generativelanguage.googleapis.com",
         "GOOGLE_GEMINI_BASE_URL",
         (("GOOGLE_API_KEY", "x-goog-api-key"), ("GEMINI_API_KEY", "x-goog-api-key")),
-        root="/v1beta",
+        root="/v1beta",  # the "-latest" aliases are not on v1
         max_tools=512,
         loose=schemas.GEMINI,
     ),

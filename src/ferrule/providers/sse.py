@@ -42,13 +42,15 @@ class EventParser:
             elif line.startswith(b"data:") or (line := line.removeprefix(BOM_UTF8)).startswith(b"data:"):
                 data.append(line[5:].lstrip())
                 size += len(line)
-            elif not line.startswith(_OTHER_FIELDS):
+            elif line and not line.startswith(_OTHER_FIELDS):
                 self.stray += line + b"\n"
         self._data, self._data_size = data, size
         return events
 
     def close(self) -> list[bytes]:
         """Return the last event, if the stream ended without a blank line."""
+        if any(field.startswith(self._line) for field in (b"data:", *_OTHER_FIELDS)):
+            self._line.clear()  # cut within a field's name
         return self.feed(b"\n\n\n")
 
     def _with_plain_newlines(self, chunk: bytes) -> bytes:

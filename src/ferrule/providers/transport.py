@@ -15,7 +15,7 @@ from yarl import URL
 
 from ferrule.providers.failures import RequestError, from_response
 
-_CONNECT_SECONDS = 10
+_CONNECT_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
 _LINGER_SECONDS = 0.25
 _MAX_ERROR_BYTES = 200_000
 _LARGE_BODY = 2**20  # aiohttp wants anything larger as a file
@@ -35,7 +35,7 @@ class Route:
     def __init__(self, url: str, headers: dict[str, str], timeout: float | None) -> None:
         self._url = URL(url)
         self._headers = headers
-        self._timeout = aiohttp.ClientTimeout(total=timeout, sock_connect=_CONNECT_SECONDS)
+        self._seconds = timeout
         self._proxy = _proxy_for(self._url)
         self._shown = str(self._url.with_user(None).with_query(None)) + (" by proxy" if self._proxy else "")
         bundle = next(filter(None, map(os.environ.get, _CA_VARIABLES)), None)
@@ -46,16 +46,20 @@ class Route:
         """Send `body`, and give the reply's bytes to `take` until they end or it returns True."""
         loop = asyncio.get_running_loop()
         session = _sessions[loop][0] if loop in _sessions else await _open_session(loop)
+        deadline = asyncio.timeout(self._seconds)
         try:
-            async with session.post(
-                self._url,
-                data=body if len(body) < _LARGE_BODY else BytesIO(body),
-                headers=self._headers,
-                timeout=self._timeout,
-                proxy=self._proxy,
-                ssl=self._ssl,
-                allow_redirects=False,
-            ) as response:
+            async with (
+                deadline,
+                session.post(
+                    self._url,
+                    data=body if len(body) < _LARGE_BODY else BytesIO(body),
+                    headers=self._headers,
+                    timeout=_CONNECT_TIMEOUT,
+                    proxy=self._proxy,
+                    ssl=self._ssl,
+                    allow_redirects=False,
+                ) as response,
+            ):
                 if response.status != 200:
                     raise from_response(response.status, response.headers, await _start_of(response.content))
                 await _read(response.content, take)
@@ -64,7 +68,9 @@ class Route:
             said = f"the connection to {self._shown} failed: {str(error) or type(error).__name__}"
             raise RequestError(said, retry=not lasting) from None
         except TimeoutError:
-            said = f"{self._shown} gave no whole reply within the timeout of {self._timeout.total} s"
+            if not deadline.expired():
+                raise
+            said = f"{self._shown} gave no whole reply within the timeout of {self._seconds} s"
             raise RequestError(said, retry=True) from None
 
 
@@ -107,7 +113,7 @@ def _trusting(bundle: str | None, folder: str | None) -> ssl.SSLContext:
 
 
 async def _open_session(loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
-    _close_sessions(lambda other: other.is_closed())
+    _close_orphans()
     keeper = _keep_session(loop)
     session = await anext(keeper)
     _sessions[loop] = session, keeper
@@ -126,16 +132,19 @@ async def _keep_session(loop: asyncio.AbstractEventLoop) -> _Keeper:
         await session.close()
 
 
-def _close_sessions(is_over: Callable[[asyncio.AbstractEventLoop], bool]) -> None:
-    """For loops that were dropped without a shutdown. A session closes before it first has to wait."""
+def _close_orphans() -> None:
+    """Sessions whose loops were closed without a shutdown. With no loop, closing has nothing to wait for."""
     for loop in list(_sessions):
-        if is_over(loop) and (entry := _sessions.pop(loop, None)):
-            with suppress(StopIteration, RuntimeError):
+        if loop.is_closed() and (entry := _sessions.pop(loop, None)):
+            with suppress(StopIteration):
                 entry[1].aclose().send(None)
 
 
 def _disown_sessions() -> None:
-    """After a fork the connections are still the parent's: the child must not use, close or finalise them."""
+    """Never use or finalise these sessions again.
+
+    After a fork their connections are still the parent's. At exit, closing one would mean running its loop.
+    """
     if _sessions:
         import ctypes
 
@@ -143,6 +152,6 @@ def _disown_sessions() -> None:
         _sessions.clear()
 
 
-atexit.register(_close_sessions, lambda loop: not loop.is_running())
+atexit.register(_disown_sessions)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_disown_sessions)
