@@ -61,7 +61,7 @@ class Anthropic(Side):
         self.last_signed = "none"
 
     def take(self, message):
-        blocks = _blocks(message["content"])
+        self.last, blocks = message, _blocks(message["content"])
         demand(blocks, "messages must have non-empty content")
         demand(self.seen.entries or message["role"] == "user", "the first message must use the user role")
         text, images = _text_and_images(blocks)
@@ -102,7 +102,7 @@ class Anthropic(Side):
     def close(self, body):
         self.demand_answered()
         demand(body["max_tokens"] > 0 and not body.keys() & {"temperature", "top_p", "top_k"}, "bad sampling")
-        last = body["messages"][-1]
+        last = self.last
         paused = last["role"] == "assistant" and last["content"][-1]["type"] == "server_tool_use"
         demand(last["role"] == "user" or paused, "this model does not support assistant message prefill")
         choice = body.get("tool_choice", {"type": "auto"})

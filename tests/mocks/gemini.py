@@ -65,7 +65,7 @@ class Gemini(Side):
             self.seen.output_schema = schema
 
     def take(self, message):
-        parts = message["parts"]
+        parts, self.last_role = message["parts"], message["role"]
         demand(parts, "contents.parts must not be empty")
         for response in (part["functionResponse"] for part in parts if "functionResponse" in part):
             self._take_response(response)
@@ -91,7 +91,7 @@ class Gemini(Side):
         self.add_result(response["id"], value, key == "error", _count_images(response.get("parts", ())))
 
     def close(self, body):
-        demand(body["contents"][-1]["role"] == "user", "the request must end with a user turn")
+        demand(self.last_role == "user", "the request must end with a user turn")
         config = body.get("toolConfig", {}).get("functionCallingConfig", {"mode": "AUTO"})
         forced = config["mode"] == "ANY"
         demand(not (forced and self.seen.output_schema), "Forced function calling with JSON is unsupported")

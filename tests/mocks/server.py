@@ -5,7 +5,7 @@ import json
 import threading
 from collections import deque
 from dataclasses import replace
-from itertools import count
+from itertools import count, takewhile
 
 from aiohttp import web
 from pydantic_core import from_json, to_json
@@ -99,21 +99,28 @@ class MockProvider:
         return await _send(request, Raw([framed, None] if turn.breaks == "reset" else framed))
 
     def _accept(self, request, raw):
-        """Check a request. Where it only extends the last, only the new messages are checked."""
-        kind, body = self._side_type, from_json(raw, allow_inf_nan=False)
+        """Check a request. Where it only extends the last, only the new messages are parsed and checked."""
+        kind = self._side_type
         if not kind.serves(request):
             raise RefusalError(f"wrong path or headers for {request.raw_path}")
         if self.window and len(raw) // 4 > self.window:
             raise RefusalError(*kind.overflow(len(raw) // 4, self.window))
-        messages, opening = body[kind.MESSAGES], [body.get(key) for key in kind.OPENING]
-        (side, had_opening, had), self._last = self._last or (None, None, []), None
-        if opening != had_opening or messages[: len(had)] != had:
-            side, had = kind(self.name, self.thinking), []
+        (side, prefix, head), self._last = self._last or (None, None, None), None
+        if side and raw.startswith(prefix):
+            rest = b'{"%b":[null%b' % (kind.MESSAGES.encode(), raw[len(prefix) :])
+            body = head | from_json(rest, allow_inf_nan=False)
+            del body[kind.MESSAGES][0]
+        else:
+            side, body = kind(self.name, self.thinking), from_json(raw, allow_inf_nan=False)
             side.open(body)
-        for message in messages[len(had) :]:
+        for message in body[kind.MESSAGES]:
             side.take(message)
         side.close(body)
-        self._last, self.seen = (side, opening, messages), side.seen
+        self.seen = side.seen
+        head = {key: body[key] for key in takewhile(kind.MESSAGES.__ne__, body)}
+        for last in map(to_json, body[kind.MESSAGES][-1:]):
+            if head.keys() >= body.keys() & kind.OPENING and (at := raw.rfind(last + b"]")) > 0:
+                self._last = side, raw[: at + len(last)], head
         return side, body
 
     def _next_turn(self):
