@@ -22,7 +22,7 @@ from ferrule.runtime.locks import Claim
 from ferrule.runtime.session import Hook, Session, log
 from ferrule.threads import in_thread
 from ferrule.tools.builtins import Passage
-from ferrule.tools.failures import describe, transience
+from ferrule.tools.failures import Severed, describe, transience
 from ferrule.tools.provenance import holds_free_text
 from ferrule.tools.results import encode_result
 
@@ -157,7 +157,7 @@ class Execution:
             except Exception as error:
                 kind = transience(error)
                 self._may_have_taken_effect |= kind == "lost" and self.state.writes
-                wait = next(waits, None)
+                wait = None if isinstance(error, Severed) else next(waits, None)
                 if kind is None or wait is None or self._context.cancelled or not self._has_time_for(wait):
                     raise
                 log.info("call %r failed with %s; trying again", self.state.call.id, type(error).__name__)

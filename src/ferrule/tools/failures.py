@@ -33,6 +33,10 @@ _CLASSES: dict[str, Transient] = {
 }
 
 
+class Severed(ConnectionError):
+    """The other side went away in mid-call. It is "lost", and not even an idempotent call is sent again."""
+
+
 def transience(error: BaseException) -> Transient | None:
     if isinstance(error, ToolError):
         return "refused" if error.transient else None

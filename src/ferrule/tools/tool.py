@@ -64,7 +64,7 @@ class Tool(Generic[P, R]):
         self.idempotent = options.get("idempotent", effect == "read")
         self.timeout = options.get("timeout", 120)
         try:
-            _check_options(effect, options)
+            check_options(effect, options)
             self._validator = Validator(self.schema if self.signature else closed(self.schema))
             self.approval = Rule(options.get("approval", effect == "irreversible"))
             self.allow = Rule(options.get("allow", False))
@@ -84,7 +84,10 @@ class Tool(Generic[P, R]):
         effect: Effect,
         **options: Unpack[Options],
     ) -> "Tool[..., R]":
-        """From an Anthropic, OpenAI, Gemini or MCP definition. The handler gets keywords."""
+        """From an Anthropic, OpenAI, Gemini or MCP definition. The handler gets keywords.
+
+        To get the Context too, it begins with `ctx: Context, /`, which no argument's name can clash with.
+        """
         if not callable(handler):
             raise TypeError(f"the handler must be callable, not {type(handler).__name__}")
         return Tool(handler, effect, read_definition(definition), options)
@@ -133,6 +136,14 @@ class Tool(Generic[P, R]):
             if any(n.get("format") in _LINK_FORMATS for n in subschemas(schema))
         }
 
+    @functools.cached_property
+    def _handler_takes_context(self) -> bool:
+        try:
+            first, *_ = inspect.signature(self.function).parameters.values()
+        except ValueError:  # no parameters, or a built-in with no signature
+            return False
+        return first.kind is first.POSITIONAL_ONLY and "Context" in str(first.annotation)
+
     @property
     def parameters(self) -> JsonObject:
         return dict(self.schema.get("properties", {}))
@@ -169,7 +180,10 @@ class Tool(Generic[P, R]):
         return tuple(sorted({name for template in self._locks for name in template.names(values)}))
 
     def invoke(self, values: dict[str, Any], context: Context) -> Any:
-        args, kwargs = self.signature.bind(values, context) if self.signature else ([], values)
+        if self.signature:
+            args, kwargs = self.signature.bind(values, context)
+        else:
+            args, kwargs = [context] if self._handler_takes_context else [], values
         function: Callable[..., Any] = self.function
         return function(*args, **kwargs)
 
@@ -247,7 +261,7 @@ def _is_async(function: Any) -> bool:
     )
 
 
-def _check_options(effect: Effect, options: Mapping[str, Any]) -> None:
+def check_options(effect: Effect, options: Mapping[str, Any]) -> None:
     if effect not in get_args(Effect):
         raise ValueError(f"the effect must be 'read', 'write' or 'irreversible', not {effect!r}")
     for key, value in options.items():

@@ -1,0 +1,169 @@
+"""Reads the `mcpServers` form.
+
+Other programs share the file, so unknown keys pass. ferrule's own settings stand apart, under "ferrule",
+where a misspelt key can be refused and where `timeout` is surely in seconds.
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, AliasChoices, BaseModel, Field, ValidationError, model_validator
+
+from ferrule.secrets import is_secret_name
+from ferrule.tools.tool import check_options
+
+Config = str | os.PathLike[str] | Mapping[str, Any]
+
+_VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}|\$\{input:[^}]*\}")
+_OURS = ("effect", "approval", "trusted", "targets", "locks", "idempotent", "fields", "connect_timeout")
+
+
+def _expand(text: str) -> str:
+    def value(match: re.Match[str]) -> str:
+        name, default = match.groups()
+        if name is None:
+            raise ValueError(f"ferrule cannot prompt for {match[0]!r}; use a variable, as in ${{NAME}}")
+        if default is not None:
+            return os.environ.get(name) or default
+        if name not in os.environ:
+            raise ValueError(f"the variable {name} is not set; set it, or write ${{{name}:-default}}")
+        return os.environ[name]
+
+    return _VARIABLE.sub(value, text)
+
+
+def _header(value: str) -> str:
+    if not (value.isascii() and value.strip().isprintable()):
+        raise ValueError("a header must be one line of ASCII")
+    return value.strip()
+
+
+def _checked(options: dict[str, Any]) -> dict[str, Any]:
+    try:
+        check_options(options.get("effect", "read"), {k: v for k, v in options.items() if k != "effect"})
+    except TypeError as error:
+        raise ValueError(str(error)) from None
+    return options
+
+
+_Text = Annotated[str, AfterValidator(_expand)]
+
+
+class Settings(BaseModel, extra="allow"):
+    """What stands under "ferrule". Any other key there is a tool option, for all of the server's tools."""
+
+    prefix: str | None = None
+    connect_timeout: float = Field(default=30, gt=0)
+    tools: dict[str, Annotated[dict[str, Any], AfterValidator(_checked)]] = {}
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if "name" in _checked(self.options):
+            raise ValueError("a name is for one tool: put it under `tools`, or set `prefix`")
+        return self
+
+
+class ServerConfig(BaseModel, coerce_numbers_to_str=True):
+    name: str
+    place: str  # where it stands, for messages
+    command: _Text | None = None
+    args: list[_Text] = []
+    env: dict[str, _Text] = {}
+    cwd: _Text | None = None
+    url: _Text | None = Field(None, validation_alias=AliasChoices("url", "serverUrl", "httpUrl"))
+    headers: dict[str, Annotated[_Text, AfterValidator(_header)]] = {}
+    type: Any = Field(None, validation_alias=AliasChoices("type", "transport"))
+    include: list[str] | None = Field(None, validation_alias="includeTools")
+    exclude: list[str] = Field([], validation_alias=AliasChoices("excludeTools", "disabledTools"))
+    ferrule: Settings = Settings()
+
+    @property
+    def secrets(self) -> list[str]:
+        named = (value for name, value in (self.env | self.headers).items() if _is_credential(name))
+        return [secret for value in named if len(secret := value.removeprefix("Bearer ")) >= 6]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("a server needs either a `command` or a `url`")
+        if self.url and not re.match(r"(?i)https?://[^/\s]", self.url):
+            raise ValueError("the `url` must begin with http:// or https:// and a host")
+        return self
+
+
+def read_config(config: Config) -> list[ServerConfig]:
+    """The servers that are switched on. Raises ValueError, which names the file, the place and the cause."""
+    source = "the MCP config" if isinstance(config, Mapping) else os.fspath(config)
+    with blaming(source):
+        data = config if isinstance(config, Mapping) else _load(Path(config))
+        keys = [key for key in ("mcpServers", "servers") if isinstance(data, Mapping) and key in data]
+        if len(keys) != 1 or not isinstance(data[keys[0]], Mapping):
+            raise ValueError('expected one object of servers by name: {"mcpServers": {"name": {...}}}')
+    servers = (_server(name, entry, f"{source}: {keys[0]}.{name}") for name, entry in data[keys[0]].items())
+    return [server for server in servers if server]
+
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:  # its own text would quote the values, keys among them
+        first = error.errors()[0]
+        place = ".".join([place, *map(str, first["loc"])])
+        raise ValueError(f"{place}: {first['msg'].removeprefix('Value error, ')}") from None
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{place}: {error}") from None
+
+
+def _load(path: Path) -> Any:
+    try:
+        return json.loads(path.expanduser().read_bytes(), object_pairs_hook=_without_repeats)
+    except OSError as error:
+        raise ValueError(f"cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise ValueError(f"byte {error.start} is not UTF-8; save the file as UTF-8") from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    except json.JSONDecodeError as error:
+        hint = "JSON takes no comments, trailing commas, curly quotes or lone backslashes"
+        raise ValueError(f"line {error.lineno}, column {error.colno}: {error.msg} ({hint})") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {key!r} stands twice in one object")
+        found[key] = value
+    return found
+
+
+class _Switch(BaseModel):
+    disabled: bool | None = None
+    enabled: bool | None = None
+
+
+def _server(name: str, entry: Any, place: str) -> ServerConfig | None:
+    with blaming(place):
+        if not isinstance(entry, Mapping):
+            raise ValueError("a server is an object, with a `command` or a `url`")
+        switch = _Switch.model_validate(entry)
+        if switch.disabled or switch.enabled is False:
+            return None
+        if misplaced := [key for key in _OURS if key in entry]:
+            raise ValueError(f'`{misplaced[0]}` belongs in the server\'s "ferrule" object')
+        given = {key: value for key, value in entry.items() if value is not None}
+        return ServerConfig.model_validate(given | {"name": name, "place": place})
+
+
+def _is_credential(name: str) -> bool:
+    return is_secret_name(name) or name.lower() in ("authorization", "cookie")

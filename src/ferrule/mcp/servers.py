@@ -1,0 +1,116 @@
+"""Keeps a config's servers connected, on an event loop and a thread of their own.
+
+The SDK ties a connection to the task that opened it. With that task out of the user's hands, the tools
+work from any loop or thread, and the servers can be closed from anywhere, in any order.
+"""
+
+import asyncio
+import atexit
+import threading
+from collections.abc import Coroutine, Iterator
+from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager, suppress
+from typing import Any
+
+from ferrule.errors import FerruleError, ToolError
+from ferrule.mcp.config import Config, read_config
+from ferrule.threads import in_thread
+from ferrule.tools.tool import Tool
+
+
+def connect(config: Config) -> AbstractAsyncContextManager[list[Tool]]:
+    """The tools of the servers in `config`: a path to, or a dict in, the `mcpServers` form.
+
+    A bad config raises ValueError. A dead or slow server is left out, with a warning on "ferrule.mcp".
+    """
+    return _Servers(config)
+
+
+def connect_sync(config: Config) -> AbstractContextManager[list[Tool]]:
+    """`connect`, for a plain `with`."""
+    return _Servers(config)
+
+
+@contextmanager
+def needing_the_extra() -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise FerruleError(f"MCP needs the `mcp` extra: pip install 'ferrule[mcp]' ({error})") from None
+
+
+class _Servers:
+    def __init__(self, config: Config) -> None:
+        self._configs = read_config(config)
+        self._tools: Future[list[Tool]] = Future()
+        self._tools.set_running_or_notify_cancel()  # so that a waiter's cancel leaves it alone
+        self._closing = asyncio.Event()
+        self._thread = threading.Thread(target=self._work, name="ferrule-mcp", daemon=True)
+
+    def __enter__(self) -> list[Tool]:
+        self._start()
+        try:
+            return self._tools.result()
+        except BaseException:
+            self._close()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        self._close()
+
+    async def __aenter__(self) -> list[Tool]:
+        self._start()
+        try:
+            return await asyncio.wrap_future(self._tools)
+        except BaseException:
+            await in_thread(self._close)
+            raise
+
+    async def __aexit__(self, *_: object) -> None:
+        await in_thread(self._close)
+
+    def _start(self) -> None:
+        if self._thread.ident is not None:
+            raise RuntimeError("a connection is entered once; call connect again for another")
+        self._loop = asyncio.new_event_loop()
+        self._thread.start()
+        atexit.register(self._close)
+
+    def _close(self) -> None:
+        if self._thread.is_alive():  # it is not after a fork, where the servers are the parent's
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._closing.set)
+            self._thread.join()
+        atexit.unregister(self._close)
+
+    def _work(self) -> None:
+        try:
+            with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+                runner.run(self._keep())
+        except BaseException as error:
+            if self._tools.done():
+                raise
+            self._tools.set_exception(error)
+
+    async def _keep(self) -> None:
+        with needing_the_extra():
+            from ferrule.mcp.client import Server
+            from ferrule.mcp.tools import make_tools
+
+        servers = [Server(config) for config in self._configs]
+        listing = asyncio.gather(*(server.list_tools() for server in servers))
+        closing = asyncio.create_task(self._closing.wait())
+        try:
+            await asyncio.wait([listing, closing], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
+            if listing.done():
+                self._tools.set_result(make_tools(zip(servers, listing.result(), strict=True), self._submit))
+            await closing
+        finally:
+            await asyncio.gather(*(server.close() for server in servers))
+            await listing
+
+    async def _submit(self, call: Coroutine[Any, Any, Any]) -> Any:
+        if self._closing.is_set() or not self._thread.is_alive():
+            call.close()
+            raise ToolError("Not run: the connection to this tool's MCP server has been closed.")
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, self._loop))
