@@ -13,17 +13,18 @@ class Document(NamedTuple):
     details: str  # their descriptions
     choices: str  # the values that they allow
 
-    @staticmethod
-    def of(tool: Tool) -> "Document":
-        parameters: list[object] = []
-        details: list[object] = []
-        choices: list[object] = []
-        for node in subschemas(tool.schema):
-            parameters += node.get("properties", ())
-            details += node.get("title"), node.get("description")
-            choices += *node.get("enum", ()), node.get("const")
-        return Document(tool.name, tool.description, _join(parameters), _join(details), _join(choices))
+
+def document(tool: Tool) -> Document:
+    parameters: list[str] = []
+    details: list[str] = []
+    choices: list[str] = []
+    for node in subschemas(tool.schema):
+        parameters += _strings(node.get("properties"))
+        details += _strings([node.get("description")])
+        choices += _strings(node.get("enum", [node.get("const")]))
+    return Document(tool.name, tool.description, ", ".join(parameters), " ".join(details), ", ".join(choices))
 
 
-def _join(values: list[object]) -> str:
-    return "\n".join(value for value in values if isinstance(value, str))
+def _strings(values: object) -> list[str]:
+    """A keyword that the schema's draft does not know is not validated, and may hold anything."""
+    return [each for each in values if isinstance(each, str)] if isinstance(values, list | dict) else []
