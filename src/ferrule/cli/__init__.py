@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from ferrule.cli import converse, records, tools
+from ferrule.cli import converse, evaluate, records, serve, tools
 from ferrule.cli.terminal import visible
 from ferrule.errors import FerruleError
 
@@ -26,8 +26,10 @@ for command in (
     records.show,
     records.delete,
     tools.schema,
+    serve.serve,
 ):
     app.command()(command)
+app.command("eval")(evaluate.evaluate)
 
 
 class _TerminalLog(logging.Handler):

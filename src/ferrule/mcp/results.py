@@ -8,6 +8,8 @@ from pydantic_core import from_json, to_json
 
 from ferrule.core.content import Image
 
+OUTCOME = "ferrule/outcome"  # in `_meta`, since `isError` cannot say that an outcome is unknown
+
 
 def value_of(result: types.CallToolResult) -> Any:
     """Servers often say one thing twice, as content and as structure. The model reads it once."""

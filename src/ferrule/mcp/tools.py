@@ -12,10 +12,11 @@ from ferrule.core.records import Effect
 from ferrule.errors import ToolError
 from ferrule.mcp.client import Server, leave_out
 from ferrule.mcp.config import ServerConfig, blaming
-from ferrule.mcp.results import error_text, value_of
+from ferrule.mcp.results import OUTCOME, error_text, value_of
 from ferrule.mcp.transports import log
 from ferrule.secrets import mask
 from ferrule.tools.context import Context
+from ferrule.tools.failures import Severed
 from ferrule.tools.tool import Tool, legal_name
 from ferrule.tools.validation import nearest
 
@@ -67,6 +68,8 @@ def _tool(server: Server, listed: types.Tool, submit: Submit) -> Tool:
 
     async def call(ctx: Context | None = None, /, **arguments: Any) -> Any:
         result = await submit(server.call(listed.name, arguments, (ctx or Context(None)).progress))
+        if result.is_error and (result.meta or {}).get(OUTCOME) == "unknown":
+            raise Severed(f"the MCP server {config.name!r} could not see the call to its end")
         if result.is_error:
             raise ToolError(mask(error_text(result), config.secrets))
         return value_of(result)

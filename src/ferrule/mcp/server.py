@@ -1,0 +1,92 @@
+"""Offers tools as an MCP server."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
+from importlib.metadata import version
+from itertools import count
+from typing import Any, TextIO
+
+import anyio
+import mcp_types as types
+from mcp import MCPError
+from mcp.server import Server, ServerRequestContext
+from mcp.server.stdio import stdio_server
+from pydantic_core import from_json
+
+from ferrule.core.records import Result
+from ferrule.mcp.desk import Desk
+from ferrule.mcp.results import OUTCOME
+from ferrule.tools.tool import Tool
+
+
+def make_server(
+    tools: Iterable[Tool], *, deps: Any = None, client_approves: bool = False, max_result_chars: int = 30_000
+) -> Server[Any]:
+    """The SDK's low-level server. Calls that need approval are refused, unless `client_approves`."""
+    desk = Desk(tools, deps, client_approves, max_result_chars)
+    by_name = desk.toolbox.by_name
+    listed = [_describe(tool, client_approves) for tool in by_name.values()]
+
+    async def list_tools(*_: Any) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=listed)
+
+    async def call_tool(
+        context: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        if params.name not in by_name:
+            hint = "".join(f" Did you mean {tool.name}?" for tool in desk.toolbox.near(params.name[:80])[:1])
+            raise MCPError(types.INVALID_PARAMS, f"There is no tool named {params.name[:80]!r}.{hint}")
+        steps = count(1)  # the protocol wants a number that rises
+
+        async def report(text: str) -> None:
+            with suppress(Exception):  # a client that has left must not stop a write
+                await context.session.report_progress(next(steps), message=text)
+
+        return _answer(await desk.call(by_name[params.name], params.arguments or {}, report))
+
+    @asynccontextmanager
+    async def lifespan(_: Server[Any]) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            with anyio.CancelScope(shield=True):
+                await desk.finish()
+
+    return Server(
+        "ferrule",
+        version=version("ferrule"),
+        lifespan=lifespan,
+        get_tool_input_schema=lambda name: by_name[name].schema if name in by_name else None,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+    )
+
+
+async def serve_stdio(server: Server[Any], wire: TextIO) -> None:
+    """Until stdin ends. Answers go to `wire`."""
+    async with stdio_server(stdout=anyio.wrap_file(wire)) as streams:
+        await server.run(*streams, server.create_initialization_options())
+
+
+def _describe(tool: Tool, client_approves: bool) -> types.Tool:
+    # A client that has the duty to ask can tell from the hints alone, so they must make it ask.
+    asks = client_approves and tool.approval.constant is not False
+    hints = types.ToolAnnotations(
+        read_only_hint=tool.effect == "read" and not asks,
+        destructive_hint=tool.effect == "irreversible" or asks,
+        idempotent_hint=tool.idempotent,
+        open_world_hint=not tool.trusted or tool.name == "read_result",
+    )
+    description = tool.definition.description
+    return types.Tool(name=tool.name, description=description, input_schema=tool.schema, annotations=hints)
+
+
+def _answer(result: Result) -> types.CallToolResult:
+    images = [types.ImageContent(data=image.base64, mime_type=image.media_type) for image in result.images]
+    answer = types.CallToolResult(content=[types.TextContent(text=result.text), *images])
+    if result.outcome != "ok":
+        answer.is_error, answer.meta = True, {OUTCOME: result.outcome}
+    elif result.text.startswith("{"):
+        with suppress(ValueError):  # it was cut, or is prose
+            answer.structured_content = from_json(result.text, allow_inf_nan=False)
+    return answer
