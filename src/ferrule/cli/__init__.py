@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from ferrule.cli import converse, evaluate, records, serve, tools
+from ferrule.cli import converse, evaluate, lint, records, serve, tools
 from ferrule.cli.terminal import visible
 from ferrule.errors import FerruleError
 
@@ -26,6 +26,7 @@ for command in (
     records.show,
     records.delete,
     tools.schema,
+    lint.lint,
     serve.serve,
 ):
     app.command()(command)

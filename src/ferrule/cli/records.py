@@ -1,12 +1,18 @@
 """`ferrule runs`, `show` and `delete`: what the journal holds. None of them loads a model or a tool."""
 
 from datetime import timedelta
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ferrule.cli import options
 from ferrule.cli.terminal import clipped, exact, print_json
+
+Html = Annotated[
+    Path | None,
+    typer.Option(dir_okay=False, metavar="FILE", help="Write a self-contained page to this file."),
+]
 
 
 def runs(
@@ -33,7 +39,10 @@ def runs(
 
 
 def show(
-    conversation: options.ConversationId, journal: options.JournalPath = None, as_json: options.Json = False
+    conversation: options.ConversationId,
+    journal: options.JournalPath = None,
+    html: Html = None,
+    as_json: options.Json = False,
 ) -> None:
     """Print a conversation: its prompts, calls, results and answers. --json gives its dump."""
     from ferrule.cli.replay import print_transcript
@@ -41,11 +50,15 @@ def show(
 
     opened = options.open_journal(journal, holding=conversation)
     transcript = opened.transcript(conversation)
+    if html:
+        from ferrule.quality.reports import write_conversation
+
+        write_conversation(opened, conversation, html)
     if as_json:
         from pydantic_core import from_json
 
         print_json(from_json(codec.dump(conversation, transcript.records)))
-    else:
+    elif not html:
         print_transcript(transcript)
 
 

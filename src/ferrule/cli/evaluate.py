@@ -1,0 +1,117 @@
+"""`ferrule eval`."""
+
+import os
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ferrule.cli import options
+from ferrule.cli.records import Html
+from ferrule.cli.terminal import print_json, visible
+
+if TYPE_CHECKING:
+    from ferrule.quality.evals import Evaluation
+
+
+def _count(help: str) -> Any:
+    return typer.Option(min=1, metavar="N", help=help)
+
+
+def evaluate(
+    cases: Annotated[list[Path], typer.Argument(help="YAML, JSON, JSON Lines or BFCL files.")],
+    model: options.Model = None,
+    tools: options.Tools = None,
+    mcp_config: options.McpConfig = None,
+    system: Annotated[str | None, typer.Option("--system", "-s", help="System text for the model.")] = None,
+    repeats: Annotated[int, _count("Ask each case this often.")] = 1,
+    concurrency: Annotated[int | None, _count("Requests at a time.  [default: 8, or 1 for local]")] = None,
+    sample: Annotated[int | None, _count("Take this many cases from each file.")] = None,
+    seed: Annotated[int, typer.Option(help="Decides the sample.")] = 0,
+    skip: Annotated[int, typer.Option(min=0, metavar="N", help="Leave out the sample of this size.")] = 0,
+    offer: Annotated[int | None, _count("Give each case about this many tools, not all.")] = None,
+    against: Annotated[str | None, typer.Option(metavar="MODEL", help="Compare with this model.")] = None,
+    against_tools: Annotated[
+        list[str] | None, typer.Option(metavar="FILE|MODULE", help="Compare with this wording of the tools.")
+    ] = None,
+    against_system: Annotated[str | None, typer.Option(help="Compare with this system text.")] = None,
+    baseline: Annotated[Path | None, typer.Option(help="Compare with this saved --json output.")] = None,
+    fail_under: Annotated[
+        float | None, typer.Option(min=0, max=100, metavar="PERCENT", help="Exit with 1 below this accuracy.")
+    ] = None,
+    cache: Annotated[bool, typer.Option(help="Keep replies in ~/.cache/ferrule, and reuse them.")] = True,
+    html: Html = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure whether a model picks the right tools and arguments. No tool is run."""
+    from ferrule.cli.scores import print_scores
+    from ferrule.quality.evals import Evaluation, compare
+
+    compared = bool(against or against_tools or against_system is not None)
+    if baseline and compared:
+        raise typer.BadParameter("give either --baseline or the --against options")
+    if fail_under is not None and not (fail_under == 0 or fail_under > 1):
+        raise typer.BadParameter(f"--fail-under takes a percentage, such as {100 * fail_under:g}")
+    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    settings = {"repeats": repeats, "concurrency": concurrency, "sample": sample, "skip": skip, "seed": seed}
+    shared = settings | {"offer": offer, "cache": Path(home, "ferrule", "evals.db") if cache else None}
+    model = model or "local"
+    try:
+        old = Evaluation.load(baseline) if baseline else None
+        if compared:
+            old_system = system if against_system is None else against_system
+            old = _measure(against or model, cases, against_tools or tools, mcp_config, old_system, shared)
+        new = _measure(model, cases, tools, mcp_config, system, shared)
+        result = compare(old, new) if old else new
+    except ValueError as error:
+        raise typer.BadParameter(visible(str(error))) from None
+    print_json(result.as_json()) if as_json else print_scores(result)
+    if html:
+        from ferrule.quality.reports import write_evaluation
+
+        write_evaluation(result, html)
+    if errors := sum(side.verdicts["error"] for side in (new, old if compared else None) if side):
+        _fail(f"{errors:,} of the requests failed. Run the command again to retry them.")
+    if fail_under is not None and round(100 * new.accuracy, 9) < fail_under:
+        _fail(f"The accuracy, {new.accuracy:.2%}, is under {fail_under:g}%.")
+
+
+def _measure(
+    model: str,
+    cases: list[Path],
+    sources: list[str] | None,
+    mcp_config: Path | None,
+    system: str | None,
+    settings: dict[str, Any],
+) -> "Evaluation":
+    from rich import progress
+    from rich.console import Console
+
+    from ferrule.cli.loading import open_tools
+    from ferrule.quality.evals import evaluate_sync
+
+    with open_tools(sources, mcp_config, definitions=True) as loaded:
+        tools = loaded.tools
+    console = Console(stderr=True)
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        refresh_per_second=2,
+    )
+    task = bar.add_task(visible(model), total=None)
+
+    def advance(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+
+    with bar if console.is_terminal else nullcontext():
+        return evaluate_sync(model, cases, tools, system=system, progress=advance, **settings)
+
+
+def _fail(message: str) -> None:
+    typer.echo(message, err=True)
+    raise typer.Exit(1)

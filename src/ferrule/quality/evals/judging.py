@@ -1,0 +1,80 @@
+"""Says whether a reply is what a case expects, and if not, in which way it is wrong."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal
+
+from ferrule.core.records import Call, Reply
+from ferrule.quality.evals.case import Attempt, Case, Expected
+from ferrule.quality.evals.matching import pair_up
+from ferrule.secrets import mask
+from ferrule.tools.failures import describe
+from ferrule.tools.toolbox import Toolbox
+from ferrule.tools.validation import Invalid
+
+Verdict = Literal[
+    "right", "wrong_tool", "over_calling", "under_calling", "wrong_arguments", "cut_off", "error"
+]
+VERDICTS: dict[Verdict, str] = {
+    "right": "Right",
+    "wrong_tool": "Wrong tool",
+    "over_calling": "Over-calling",
+    "under_calling": "Under-calling",
+    "wrong_arguments": "Wrong arguments",
+    "cut_off": "Cut off",
+    "error": "Model error",
+}
+
+
+def attempt(call: Call, toolbox: Toolbox) -> Attempt:
+    """What validation makes of a call, as in a run."""
+    name = call.name.partition("<|")[0]
+    tool = toolbox.by_name.get(name)
+    if tool is None:
+        return Attempt(name, call.arguments, problem="no tool of this name was offered")
+    try:
+        return Attempt(name, call.arguments, tool.validate(call.arguments)[0])
+    except Exception as error:  # the user's own validators may raise anything
+        problem = mask(str(error)) if isinstance(error, Invalid) else describe(error, tool.secrets)
+        return Attempt(name, call.arguments, problem=problem)
+
+
+def judge(case: Case, reply: Reply, attempts: Sequence[Attempt]) -> tuple[Verdict, list[str]]:
+    """The verdict, and its reasons."""
+    if reply.stop != "finished":  # a run would make none of its calls, and give no answer
+        return "cut_off", [f"the reply was {reply.stop} {reply.detail}".strip()]
+    if case.calls is None:
+        return ("right", []) if attempts else ("under_calling", ["no tool was called"])
+    wanted, made = Counter(call.name for call in case.calls), Counter(call.name for call in attempts)
+    missing = [f"{_count(n)} to {name} missing" for name, n in (wanted - made).items()]
+    extra = [f"{_count(n)} to {name} not expected" for name, n in (made - wanted).items()]
+    if missing or extra:
+        return (
+            "wrong_tool" if missing and extra else "over_calling" if extra else "under_calling",
+            missing + extra,
+        )
+    reasons = [
+        f"{name}: {fault}"
+        for name in wanted
+        for fault in _faults(
+            [c for c in case.calls if c.name == name], [a for a in attempts if a.name == name]
+        )
+    ]
+    return "wrong_arguments" if reasons else "right", reasons
+
+
+def _faults(wanted: list[Expected], made: list[Attempt]) -> list[str]:
+    """Calls may come in any order. One that fits no expected call is held against the nearest."""
+    table = [[expected.faults(call) for call in made] for expected in wanted]
+    paired = pair_up([[not faults for faults in row] for row in table])
+    spare = [column for column in range(len(made)) if column not in paired]
+    found: list[str] = []
+    for row in (row for number, row in enumerate(table) if number not in paired.values()):
+        _, nearest = min((len(row[column]), column) for column in spare)
+        spare.remove(nearest)
+        found += row[nearest]
+    return found
+
+
+def _count(calls: int) -> str:
+    return "a call" if calls == 1 else f"{calls} calls"
