@@ -24,10 +24,14 @@ class ModelError(FerruleError):
     Nothing is lost: `error.conversation.resume()` sends the request again and reruns no tool.
     """
 
-    def __init__(self, message: str, *, status: int | None = None, overflow: bool = False) -> None:
+    def __init__(
+        self, message: str, *, status: int | None = None, overflow: bool = False, outage: bool | None = None
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.overflow = overflow  # the request was larger than the model's window
+        passing = not overflow and (status is None or status >= 500 or status in (408, 429))
+        self.outage = passing if outage is None else outage  # another model might answer
         self.conversation: Any = None
 
 

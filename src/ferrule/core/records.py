@@ -101,6 +101,7 @@ class Reply:
     origin: str = ""
     native: Any = None
     detail: str = ""  # the provider's reason for a refusal or a cut
+    model: str = ""  # who answered, where it may not be the agent's first model
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,7 +145,10 @@ class Started:
 
 @dataclass(frozen=True, slots=True)
 class Interrupted:
-    """The process ended after the call had started. It starts again, unless `hold` puts it to a person."""
+    """The process ended after the call had started. It starts again, unless `hold` puts it to a person.
+
+    A call to an inner agent is also interrupted when that agent pauses.
+    """
 
     call_id: str
     hold: str | None = None
@@ -216,5 +220,15 @@ class Ended:
 
 
 CallRecord = Checked | Approved | Started | Interrupted | Result
+
+
+@dataclass(frozen=True, slots=True)
+class Nested:
+    """A record of the agent that this call runs as a tool."""
+
+    call_id: str
+    record: "Record"
+
+
 RunRecord = Prompt | Reply | Correction | Pruned | Overflowed | LimitReached | Ended
-Record = Setup | RunRecord | CallRecord
+Record = Setup | RunRecord | CallRecord | Nested

@@ -4,8 +4,9 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from ferrule.core import messages
+from ferrule.core.closing import unrun
 from ferrule.core.pruning import Summarise, next_pruning
-from ferrule.core.records import Correction, Ended, LimitReached, Outcome, Record, Reply, Result
+from ferrule.core.records import Correction, Ended, LimitReached, Record, Reply
 from ferrule.core.request import Request
 from ferrule.core.transcript import Progress, Transcript
 from ferrule.core.turn import CallState, Turn
@@ -92,23 +93,6 @@ def conclude(run: Progress, problem: str | None) -> Record:
     if run.limit or run.corrections >= MAX_CORRECTIONS:
         return Ended("limit", answered=False, reason=f"the answer did not fit output_type: {problem}")
     return Correction(messages.CORRECTION.format(problem=problem))
-
-
-def cut_off(state: CallState, cause: str, not_run: str, seconds: float = 0.0) -> Result:
-    """The result of a call that is given up: what it means depends on how far the call got."""
-    if not state.started:
-        return unrun(state, not_run)
-    if state.writes:
-        return Result(state.call.id, messages.UNKNOWN.format(cause=cause), "unknown", seconds=seconds)
-    return Result(state.call.id, f"No result: {cause}.", "error", seconds=seconds)
-
-
-def unrun(state: CallState, text: str, outcome: Outcome = "not_run") -> Result:
-    """The result of a call that will not start. Before a crash, it may have started once already."""
-    if state.interrupted and state.writes:
-        unknown = messages.UNKNOWN.format(cause=messages.CRASH)
-        return Result(state.call.id, f"{unknown} {text.replace('Not run', 'Not run again', 1)}", "unknown")
-    return Result(state.call.id, text, outcome, blocks_writes=True)
 
 
 def _next_in_turn(turn: Turn, veto: str | None, launched: Container[str]) -> Step:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from ferrule.core import messages
+from ferrule.core.delegation import DelegatedEvidence
 from ferrule.core.dispatch import DISPATCHER, searches, unwrapped
 from ferrule.core.guard.evidence import Evidence
 from ferrule.core.records import (
@@ -17,6 +18,7 @@ from ferrule.core.records import (
     Ended,
     Interrupted,
     LimitReached,
+    Nested,
     Overflowed,
     Prompt,
     Pruned,
@@ -49,14 +51,15 @@ class Progress:
 
 
 class Transcript:
-    def __init__(self, records: Iterable[Record] = ()) -> None:
+    def __init__(self, records: Iterable[Record] = (), caller: "Transcript | None" = None) -> None:
         self.records: list[Record] = []
         self.view = View()
-        self.evidence = Evidence()
+        self.evidence: Evidence = DelegatedEvidence(caller.evidence) if caller else Evidence()
         self.run = Progress(Prompt(()), ended=Ended("done", answered=False))
         self.turn: Turn | None = None  # while some call has no result
         self.calls: dict[str, CallState] = {}
-        self.uncertain: dict[str, str] = {}  # tool name -> its call whose outcome is unknown
+        # Tool name -> its call whose outcome is unknown. Shared, or a fresh inner agent would repeat it.
+        self.uncertain: dict[str, str] = caller.uncertain if caller else {}
         self.writes_finished = 0
         self.notes = ""  # the latest summary that the model wrote
         for record in records:
@@ -70,6 +73,11 @@ class Transcript:
         """Raises ValueError for a record that would break the pairing of calls and results."""
         if isinstance(record, CallRecord):
             self._apply_to_call(record)
+        elif isinstance(record, Nested):
+            if record.call_id not in self.calls:
+                raise ValueError(f"call {record.call_id!r} is not known")
+            self.inner(self.calls[record.call_id]).append(record.record)
+            self.run.usage += _usage_of(record)
         elif isinstance(record, Setup):
             self.view.set_up(record)
             self.evidence.add_setup(record)
@@ -78,6 +86,10 @@ class Transcript:
         else:
             self._apply_to_run(record)
         self.records.append(record)
+
+    def inner(self, state: CallState) -> "Transcript":
+        state.inner = state.inner or Transcript(caller=self)
+        return state.inner
 
     def _apply_to_run(self, record: RunRecord) -> None:
         run = self.run
@@ -182,6 +194,12 @@ class Transcript:
                 failures.pop(_identity(state), None)
         if len(succeeded) < len(turn.calls):
             failures.update({_identity(state) for state in set(turn.calls).difference(succeeded)})
+
+
+def _usage_of(record: Record) -> Usage:
+    if isinstance(record, Nested):
+        return _usage_of(record.record)
+    return record.usage if isinstance(record, Reply | Pruned) else Usage()
 
 
 def _identity(state: CallState) -> tuple[str, str]:

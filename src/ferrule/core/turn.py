@@ -10,9 +10,13 @@ last call in its way.
 
 from bisect import bisect_left
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ferrule.core import messages
 from ferrule.core.records import Call, Checked, Result
+
+if TYPE_CHECKING:
+    from ferrule.core.transcript import Transcript
 
 _Group = tuple[bool, str | int]  # (only its writes?, a lock name or one of the two below)
 _EVERY, _UNLOCKED = 0, 1
@@ -31,6 +35,7 @@ class CallState:
     started: bool = False
     interrupted: bool = False
     result: Result | None = None
+    inner: "Transcript | None" = None  # where the tool is an agent
 
     @property
     def writes(self) -> bool:
@@ -46,6 +51,11 @@ class CallState:
     def hold(self) -> str | None:
         """Why the call waits for a person, if it does."""
         return None if self.approved or self.result else self.reason
+
+    @property
+    def waits(self) -> bool:
+        """For a person, be it through an inner agent."""
+        return bool(self.hold or (self.inner and self.interrupted and not self.started))
 
     @property
     def reason(self) -> str | None:

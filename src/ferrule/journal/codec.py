@@ -9,7 +9,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
 from ferrule.core.content import Image
-from ferrule.core.records import Record
+from ferrule.core.records import Nested, Record
 
 VERSION = 1
 _FORMAT = "ferrule.conversation"
@@ -18,13 +18,21 @@ _KINDS: dict[str, Any] = {kind.__name__: kind for kind in get_args(Record)}
 
 def encode(record: Record) -> bytes:
     """`{"Reply": {...}}`. An image is `{"image": base64}`."""
-    return to_json({type(record).__name__: record}, fallback=lambda image: {"image": image.base64})
+    return to_json(_tagged(record), fallback=lambda image: {"image": image.base64})
+
+
+def _tagged(record: Record) -> dict[str, Any]:
+    if isinstance(record, Nested):
+        return {"Nested": {"call_id": record.call_id, "record": _tagged(record.record)}}
+    return {type(record).__name__: record}
 
 
 def decode(stored: Any) -> Record:
     """From parsed JSON. Raises ValueError."""
     try:
         ((kind, fields),) = stored.items()
+        if kind == "Nested":
+            return Nested(str(fields["call_id"]), decode(fields["record"]))
         for key in ("parts", "images"):
             if key in fields:
                 fields[key] = [_part(part) for part in fields[key]]

@@ -41,7 +41,7 @@ class Keeper:
         if self._saved:
             last = self.transcript.records[self._saved - 1]
             if not news or codec.encode(news.pop(0)[1]) != codec.encode(last):
-                raise JournalError(f"conversation {self._id!r} has been deleted from {self.journal.path}")
+                raise self.journal.deleted(self._id)
         if news and self._unsaved:
             self.transcript, self._unsaved = Transcript(self.transcript.records[: self._saved]), []
         try:
@@ -109,7 +109,7 @@ class Keeper:
         ended, turn = self.transcript.run.ended, self.transcript.turn
         if ended:
             return ended.status
-        stuck = turn and turn.ready and not turn.running and all(state.hold for state in turn.ready.values())
+        stuck = turn and turn.ready and not turn.running and all(state.waits for state in turn.ready.values())
         return "paused" if stuck else "running"
 
     def _title(self) -> str:

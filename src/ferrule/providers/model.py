@@ -109,7 +109,8 @@ class HttpModel:
                 said += f" (it asks for a wait of {wait:.0f} s)"
             if not failure.retry or exchange.shown or failures >= self._retries or wait > MAX_WAIT_SECONDS:
                 said += f" (tried {failures + 1} times)" if failures else ""
-                raise ModelError(said, status=failure.status, overflow=failure.overflow)
+                outage = failure.retry or failure.status == 429
+                raise ModelError(said, status=failure.status, overflow=failure.overflow, outage=outage)
             failures += 1
             log.info("%s; trying again in %.1f s", said, wait)
             await asyncio.sleep(wait)

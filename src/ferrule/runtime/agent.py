@@ -1,24 +1,27 @@
 """An agent: a model, its tools and its limits. It holds no run state, so one serves many threads."""
 
 import os
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Generic
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack, get_args
 
 from ferrule.core import messages
 from ferrule.core.content import encodable
-from ferrule.core.records import Record, Setup
+from ferrule.core.records import Effect, Record, Setup
 from ferrule.core.request import Model
 from ferrule.core.steps import Limits
 from ferrule.core.transcript import Transcript
 from ferrule.providers import resolve
+from ferrule.providers.fallback import FallbackModel
 from ferrule.runtime.conversation import Conversation
 from ferrule.runtime.decisions import Approver
+from ferrule.runtime.delegation import Delegate
 from ferrule.runtime.prompts import PromptLike
 from ferrule.runtime.run import Run, T
 from ferrule.runtime.session import Hook, Session, Settings
 from ferrule.runtime.stream import Stream
 from ferrule.tools.output import OutputType
-from ferrule.tools.tool import Tool
+from ferrule.tools.signature import Signature
+from ferrule.tools.tool import Options, Tool, legal_name
 from ferrule.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
@@ -30,6 +33,8 @@ class Agent(Generic[T]):
 
     Args:
         model: A "provider:name" string, "local", or a model object.
+        fallback: A model, or several, to go on with during an outage of the first.
+        name: For traces, and as the name of `as_tool()`.
         system: Your own system text, which follows `instructions`.
         instructions: Replaces ferrule's short default on when to call tools and how to treat results.
         output_type: The type of `Run.output`.
@@ -43,6 +48,7 @@ class Agent(Generic[T]):
         max_result_chars: A longer result is cut, and the model can read on.
         context_tokens: The most that one request may hold. By default the model's window, up to 150,000.
         tool_search: Whether the model searches for its tools. By default, when there are too many to list.
+        telemetry: Reports to OpenTelemetry if the program has set that up; "content" adds text and values.
     """
 
     def __init__(
@@ -50,6 +56,8 @@ class Agent(Generic[T]):
         model: str | Model,
         tools: Iterable[Tool] = (),
         *,
+        fallback: str | Model | Sequence[str | Model] = (),
+        name: str = "agent",
         system: str | None = None,
         instructions: str = messages.INSTRUCTIONS,
         output_type: type[T] | Any = str,
@@ -63,6 +71,7 @@ class Agent(Generic[T]):
         max_result_chars: int = 30_000,
         context_tokens: int | None = None,
         tool_search: bool | None = None,
+        telemetry: bool | Literal["content"] = True,
     ) -> None:
         _require_positive(max_steps=max_steps, max_result_chars=max_result_chars)
         optional = {
@@ -71,14 +80,17 @@ class Agent(Generic[T]):
             "context_tokens": context_tokens,
         }
         _require_positive(**{name: value for name, value in optional.items() if value is not None})
-        for name, function in (("approve", approve), ("hook", hook)):
+        for option, function in (("approve", approve), ("hook", hook)):
             if function is not None and not callable(function):
-                raise TypeError(f"{name} must be a function, not {function!r}")
-        self.model = resolve(model)
+                raise TypeError(f"{option} must be a function, not {function!r}")
+        spares = fallback if isinstance(fallback, list | tuple) else [fallback]
+        self.model = FallbackModel(*map(resolve, [model, *spares])) if spares else resolve(model)
         output = None if output_type is str else OutputType(output_type)
         context_tokens = context_tokens or min(self.model.context_window, Limits().context)
         limits = Limits(max_steps, max_total_tokens, max_seconds, context_tokens)
-        self._settings = Settings(self.model, limits, max_result_chars, output, approve, hook, guard)
+        self._settings = Settings(
+            self.model, limits, max_result_chars, output, approve, hook, guard, name, telemetry
+        )
         self._tool_search = tool_search
         self._toolbox = self._make_toolbox(tools)
         self.journal = None if journal is None else _as_journal(journal)
@@ -124,6 +136,21 @@ class Agent(Generic[T]):
             return self._open(conversation_id, records, None, tools, Transcript(records))
         except ValueError as error:
             raise ValueError(f"cannot load this conversation: {error}") from None
+
+    def as_tool(self, **options: Unpack[Options]) -> Tool:
+        """This agent as a tool for another. Give it a `description` that says what to ask of it.
+
+        Its effect is the strongest of its own tools'. It asks for no approval as a whole: its own calls
+        are guarded and held one by one, and show up in the caller's `pending`.
+        """
+        if not options.get("description"):
+            raise TypeError("as_tool needs description=, which tells the calling model what to ask of it")
+        effects: list[Effect] = ["read", *(each.effect for each in self.tools)]
+        effect = max(effects, key=get_args(Effect).index)
+        delegate = Delegate(self._settings, self._toolbox, self._setup)
+        name = legal_name(self._settings.name)
+        defaults = Options(name=name, approval=False, allow=True, idempotent=False, timeout=None)
+        return Tool(delegate, effect, Signature(delegate, {}), defaults | options)
 
     def _open(
         self,

@@ -8,14 +8,15 @@ from functools import partial
 from typing import Any, Generic, Unpack
 
 from ferrule.core import messages
+from ferrule.core.closing import close_all
 from ferrule.core.events import ToolCall
 from ferrule.core.records import Ended, Prompt, Record, Setup
-from ferrule.core.steps import cut_off
 from ferrule.core.transcript import Transcript
 from ferrule.errors import BusyError, JournalError, ModelError
 from ferrule.runtime.blocking import wait_for
 from ferrule.runtime.decisions import Decision, Decisions, Deny, by_call
 from ferrule.runtime.driver import Driver
+from ferrule.runtime.pending import held_calls, weigh
 from ferrule.runtime.prompts import PromptLike, make_prompt
 from ferrule.runtime.run import Run, T
 from ferrule.runtime.session import Session
@@ -45,7 +46,8 @@ class Conversation(Generic[T]):
     @property
     def pending(self) -> list[ToolCall]:
         """The calls that wait for a person."""
-        return [self._session.report(state) for state in self._latest().open_calls if state.hold]
+        self._latest()
+        return held_calls(self._session)
 
     def dump(self) -> str:
         """The conversation as JSON text, for `Agent.load`."""
@@ -81,41 +83,33 @@ class Conversation(Generic[T]):
         return partial(self._take, by_call(**decisions))
 
     async def _begin(self, prompt: Prompt, _: Driver) -> None:
-        session = self._session
-        for state in session.transcript.open_calls:
-            session.record(cut_off(state, messages.CRASH, messages.SUPERSEDED))
-        await set_up(session, self._setup, prompt, self._own_system)
-        session.record(prompt)
+        self._close_open_calls(messages.SUPERSEDED)
+        await set_up(self._session, self._setup, prompt, self._own_system)
+        self._session.record(prompt)
 
     async def _take(self, decisions: dict[str, Decision], driver: Driver) -> None:
-        """Apply all of the decisions, or none. One that has been applied before changes nothing."""
+        """Apply all of the decisions, or none."""
         session, transcript = self._session, self._session.transcript
         if not transcript.run.prompt.parts:
             raise ValueError(f"conversation {self.id!r} has nothing to resume: it has had no prompt")
-        records: list[Record] = []
-        for call_id, decision in decisions.items():
-            state = transcript.calls.get(call_id)
-            if state and state.hold:
-                records += await driver.gate.decide(state, decision)
-            elif not (state and (state.reason or state.approved)):
-                held = [call.id for call in self.pending]
-                raise ValueError(f"{call_id!r} is not a held call of this conversation; those are {held}")
-        copied = transcript.open_calls if transcript.turn is self._copied else []
-        if any(state.hold and not isinstance(decisions.get(state.call.id), Deny) for state in copied):
+        records = await weigh(session, driver.gate, decisions)
+        copied = transcript.turn is not None and transcript.turn is self._copied
+        if copied and not all(isinstance(decisions.get(call.id), Deny) for call in held_calls(session)):
             raise ValueError(
                 "the held calls of a loaded dump can be approved only through a journal, which makes sure "
                 "that they run once: pass journal= to the Agent, or deny them all"
             )
         if not transcript.run.ended:
             await set_up(session, self._setup, transcript.run.prompt, self._own_system)
-        for record in records:
-            session.record(record)
-        # After the decisions: a yes that was given before a crash must not also cover a second run.
-        for state in transcript.open_calls:
-            if copied:
-                session.record(cut_off(state, messages.CRASH, messages.CANCELLED))
-            elif state.started:
-                session.record(driver.gate.recover(state))
+        for owner, record in records:
+            owner.record(record)
+        if copied:
+            self._close_open_calls(messages.CANCELLED)
+        driver.recover()  # after the decisions: a yes from before a crash must not also cover a second run
+
+    def _close_open_calls(self, not_run: str) -> None:
+        for record in close_all(self._session.transcript, messages.CRASH, not_run):
+            self._session.record(record)
 
     def _latest(self) -> Transcript:
         if self._session.keeper and self._running.acquire(blocking=False):
@@ -149,11 +143,11 @@ class Conversation(Generic[T]):
             error.conversation = self
             raise
         finally:
-            session.deps = session.outbox = None
+            session.deps = session.outbox = session.telemetry = None
             self._running.release()
 
     def _outcome(self) -> Run[T]:
-        session, pending = self._session, self.pending
+        session, pending = self._session, held_calls(self._session)
         run = session.transcript.run
         waiting = ", ".join(dict.fromkeys(call.name for call in pending))
         ended = run.ended or Ended("paused", answered=False, reason=f"approval is needed for {waiting}")

@@ -3,10 +3,13 @@
 import asyncio
 import os
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ferrule.core import messages
+from ferrule.core.closing import close_all
 from ferrule.core.content import encodable
 from ferrule.core.pruning import Summarise, next_pruning, summarised
 from ferrule.core.records import Call, Ended, Overflowed, Reply
@@ -21,7 +24,6 @@ from ferrule.core.steps import (
     Launch,
     Wait,
     conclude,
-    cut_off,
     next_step,
 )
 from ferrule.core.turn import CallState
@@ -32,8 +34,11 @@ from ferrule.runtime.gate import Gate
 from ferrule.runtime.session import Session
 from ferrule.tools.validation import Invalid
 
+if TYPE_CHECKING:
+    from ferrule.runtime.telemetry import Telemetry
+
 _UNWIND_SECONDS = 1  # how long a cancel waits for async tools to clean up
-_PLAIN_ID = re.compile(r"[\w.:/|+@-]{1,256}", re.ASCII)  # ids are quoted to people and to the model
+_PLAIN_ID = re.compile(r"[\w.:|+@-]{1,256}", re.ASCII)  # ids are quoted to people and to the model
 _STOPPED = "the run was stopped while the call was running"
 
 
@@ -51,8 +56,18 @@ class Driver:
         self._overflowed = False  # the latest request was too large, and gets one more try
         self._crash: BaseException | None = None
 
+    def recover(self) -> None:
+        """Settle what becomes of the calls that were running when an earlier process ended."""
+        for state in self._session.transcript.open_calls:
+            if state.started:
+                self._session.record(self.gate.recover(state))
+
     async def drive(self) -> None:
         """Go on until the run ends or pauses. However this returns, nothing that it began is left open."""
+        telemetry = self._session.telemetry = _telemetry(self._session)
+        await (telemetry.run(self._bounded()) if telemetry else self._bounded())
+
+    async def _bounded(self) -> None:
         seconds, loop = self._session.settings.limits.seconds, asyncio.get_running_loop()
         timer = None if seconds is None else loop.call_later(seconds, self._run_out_of_time)
         # The model gets as long again for its last answer.
@@ -60,8 +75,9 @@ class Driver:
         try:
             await self._loop()
         except BaseException as error:
-            closed = self._session.outbox is not None and self._session.outbox.closed
-            await self._stop(let_writes_finish=closed or isinstance(error, JournalError))
+            outbox, caller = self._session.outbox, self._session.caller
+            gently = (outbox and outbox.closed) or (caller and caller[0].sparing)
+            await self._stop(let_writes_finish=bool(gently) or isinstance(error, JournalError))
             raise
         finally:
             if timer:
@@ -139,7 +155,11 @@ class Driver:
         timeout = asyncio.timeout_at(self._deadline)
         try:
             async with timeout:
-                return await self._session.settings.model.respond(request, on_text)
+                reply, telemetry = (
+                    self._session.settings.model.respond(request, on_text),
+                    self._session.telemetry,
+                )
+                return await (telemetry.request(reply) if telemetry else reply)
         except TimeoutError:
             if timeout.expired():
                 return None
@@ -180,7 +200,8 @@ class Driver:
         call_id = execution.state.call.id
         if self._executions.get(call_id) is execution:
             del self._executions[call_id]
-            self._launched.discard(call_id)  # if it has no result, it stood down and is the core's again
+            if not (execution.state.inner and execution.state.waits):
+                self._launched.discard(call_id)  # if it has no result, it stood down and is the core's again
         self._crash = self._crash or crash
         self._changed.set()
 
@@ -209,9 +230,12 @@ class Driver:
         self._changed.set()
 
     def _give_up(self, cause: str, not_run: str, spare_writes: bool) -> None:
+        self._session.sparing = spare_writes
         for execution in list(self._executions.values()):
             if not (spare_writes and execution.state.started and execution.state.writes):
                 execution.give_up(cause, not_run)
+            elif execution.state.inner:
+                execution.task.cancel()  # it stops in the same way, and then gives its result
 
     async def _stop(self, let_writes_finish: bool) -> None:
         """After a cancel or a failure, give every call its result."""
@@ -227,7 +251,16 @@ class Driver:
                     await self._changed.wait()
         finally:
             self._give_up(_STOPPED, messages.CANCELLED, spare_writes=False)
-            for state in session.transcript.open_calls:
-                session.record(cut_off(state, _STOPPED, messages.CANCELLED))
+            for record in close_all(session.transcript, _STOPPED, messages.CANCELLED):
+                session.record(record)
         if tasks:
             await asyncio.wait(tasks, timeout=_UNWIND_SECONDS)
+
+
+def _telemetry(session: Session) -> "Telemetry | None":
+    """A program that has not imported OpenTelemetry has not set it up, and pays only for this look."""
+    if not session.settings.telemetry or "opentelemetry.trace" not in sys.modules:
+        return None
+    from ferrule.runtime.telemetry import Telemetry, is_set_up
+
+    return Telemetry(session) if is_set_up() else None

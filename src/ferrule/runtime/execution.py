@@ -10,11 +10,11 @@ from dataclasses import replace
 from typing import Any
 
 from ferrule.core import messages
+from ferrule.core.closing import cut_off, in_doubt, unrun
 from ferrule.core.content import encodable
 from ferrule.core.events import CallProgress, copied
 from ferrule.core.paging import page
-from ferrule.core.records import JsonObject, Outcome, Result, Started
-from ferrule.core.steps import cut_off, unrun
+from ferrule.core.records import Interrupted, JsonObject, Outcome, Result, Started
 from ferrule.core.turn import CallState
 from ferrule.errors import JournalError, ToolError
 from ferrule.runtime.gate import Gate
@@ -33,6 +33,10 @@ class _StoodDown(BaseException):
     """The call may not start after all. Not an Exception, so that a hook does not swallow it."""
 
 
+class Paused(BaseException):
+    """Raised by an inner agent that waits for a person."""
+
+
 class Execution:
     """Starts at once. `on_end` hears when it has a result or stood down, with any crash to pass on."""
 
@@ -47,7 +51,7 @@ class Execution:
         self._claim: Claim | None = None
         self._began = time.perf_counter()
         self._entered = self._took_effect = False
-        self._may_have_taken_effect = state.interrupted and state.writes
+        self._may_have_taken_effect = state.interrupted and state.writes and not state.inner
         if session.outbox:
             self._context.on_progress = self._on_progress
         self.task = self._loop.create_task(self._run())
@@ -80,6 +84,10 @@ class Execution:
             result = self._failure(value) if isinstance(value, Exception) else self._success(value)
         except _StoodDown as stood_down:
             return self._on_end(self, stood_down.__cause__)
+        except Paused:
+            if self.state.result is None:
+                self._session.record(Interrupted(self.state.call.id))
+            return self._on_end(self)
         except (Exception, SystemExit) as error:
             result = self._failure(error)
         except asyncio.CancelledError:
@@ -92,8 +100,15 @@ class Execution:
             if timer:
                 timer.cancel()
         if self.state.result is None:
-            self._session.record(result)
+            self._session.record(self._with_inner_marks(result) if self.state.inner else result)
         return self._on_end(self)
+
+    def _with_inner_marks(self, result: Result) -> Result:
+        """An agent's answer is outside text if it has read any, and as a model's words clears nothing."""
+        inner = self.state.inner
+        assert inner is not None
+        outcome = "unknown" if in_doubt(inner) else result.outcome
+        return replace(result, outcome=outcome, outside=bool(inner.evidence.sources), trusted=False)
 
     def _time_out(self, seconds: float) -> None:
         self.give_up(f"the call timed out after {seconds:g} s", messages.BUSY.format(seconds=seconds))
@@ -135,6 +150,7 @@ class Execution:
             if state.locks:
                 self._claim = Claim(state.locks, state.writes, keeper.journal.leases if keeper else None)
                 await self._claim.acquire()
+                self._claim.hand_down()
                 if not self._is_ready():
                     raise _StoodDown
             self._session.record(Started(state.call.id))

@@ -7,10 +7,10 @@ from typing import Any
 from pydantic_core import to_json, to_jsonable_python
 
 from ferrule.core import messages
+from ferrule.core.closing import unrun
 from ferrule.core.content import encodable
 from ferrule.core.guard.verdict import Parts, objection, take_apart
 from ferrule.core.records import Approved, Checked, Hold, Interrupted, JsonObject, Record, Result
-from ferrule.core.steps import unrun
 from ferrule.core.turn import CallState
 from ferrule.runtime.decisions import Approve, Approver, Decision, Deny
 from ferrule.runtime.session import Session
@@ -120,7 +120,7 @@ class Gate:
     def recover(self, state: CallState) -> Interrupted:
         """What becomes of a call that was running when its process ended."""
         tool = self._session.toolbox.by_name.get(state.call.name)
-        if not state.writes or (tool and tool.idempotent):
+        if not state.writes or state.inner or (tool and tool.idempotent):  # an inner agent recovers its own
             return Interrupted(state.call.id)
         return Interrupted(
             state.call.id,

@@ -8,6 +8,7 @@ import asyncio
 import os
 import threading
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 _mutex = threading.RLock()  # reentrant, as the collector may finalise an abandoned call at any point
 _queues: dict[str, dict["Claim", None]] = {}
+_inherited: ContextVar[dict[str, "Claim"]] = ContextVar("locks", default={})  # noqa: B039  (never changed)
 
 
 def _forget() -> None:
@@ -33,7 +35,9 @@ class Claim:
     def __init__(self, names: tuple[str, ...], exclusive: bool, leases: "Leases | None" = None) -> None:
         self._leases = leases  # the same names, between processes
         self._leased = False
-        self._names = names
+        held = _inherited.get()
+        self._asked = names
+        self._names = tuple(held[name]._alias(name, exclusive) if name in held else name for name in names)
         self._exclusive = exclusive
         self._awaited: set[str] = set()
         self._granted = asyncio.get_running_loop().create_future()
@@ -54,6 +58,15 @@ class Claim:
         if self._leases:
             await self._leases.take(self._names, self._exclusive)
             self._leased = True
+
+    def hand_down(self) -> None:
+        """Let calls made from within this one, by an inner agent, use its locks and not wait for them."""
+        _inherited.set(_inherited.get() | dict.fromkeys(self._asked, self))
+
+    def _alias(self, name: str, exclusive: bool) -> str:
+        """A name of their own for those calls, so that they still exclude each other."""
+        covered = self._users and (self._exclusive or not exclusive)
+        return f"{name}\0{os.getpid()}\0{id(self)}" if covered else name
 
     def retain(self) -> None:
         """Keep the locks until one more `release`: for a thread, which may outlive its call."""

@@ -4,10 +4,10 @@ import logging
 import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from ferrule.core.events import CallEnd, CallStart, ToolCall, report
-from ferrule.core.records import Checked, Ended, Pruned, Record, Reply, Result, Started
+from ferrule.core.events import CallEnd, CallProgress, CallStart, ToolCall, report
+from ferrule.core.records import Checked, Ended, Nested, Pruned, Record, Reply, Result, Started
 from ferrule.core.request import Model
 from ferrule.core.steps import Limits
 from ferrule.core.transcript import Transcript
@@ -22,6 +22,7 @@ from ferrule.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from ferrule.journal.keeper import Keeper
+    from ferrule.runtime.telemetry import Telemetry
 
 log = logging.getLogger("ferrule")
 
@@ -39,6 +40,8 @@ class Settings:
     approve: Approver | None
     hook: Hook | None
     guard: bool
+    name: str
+    telemetry: bool | Literal["content"]
 
 
 @dataclass(slots=True)
@@ -51,11 +54,19 @@ class Session:
     exceptions: dict[str, BaseException] = field(default_factory=dict)
     deps: Any = None
     outbox: Outbox | None = None
+    telemetry: "Telemetry | None" = None
+    caller: "tuple[Session, str] | None" = None  # the session and call that run this agent as a tool
+    sparing: bool = False  # the run is stopping, but lets started writes finish
 
     def record(self, record: Record) -> None:
-        self.transcript.append(record)
-        if self.keeper:
-            self.keeper.note(record)
+        if self.caller:
+            self.caller[0].record(Nested(self.caller[1], record))
+        else:
+            self.transcript.append(record)
+            if self.keeper:
+                self.keeper.note(record)
+        if self.telemetry:
+            self.telemetry.note(record)
         if log.isEnabledFor(logging.INFO):
             self._log(record)
         if self.outbox and isinstance(record, Started | Result):
@@ -64,6 +75,9 @@ class Session:
                 self.outbox.put(CallStart(self.report(state)))
             if isinstance(record, Result):
                 self.outbox.put(CallEnd(self.report(state)))
+        elif self.outbox and isinstance(record, Nested) and isinstance(record.record, Result):
+            inner = self.transcript.inner(self.transcript.calls[record.call_id]).calls[record.record.call_id]
+            self.outbox.put(CallProgress(record.call_id, f"{inner.call.name}: {record.record.outcome}"))
 
     def report(self, state: CallState) -> ToolCall:
         tool = self.toolbox.by_name.get(state.call.name)
@@ -76,7 +90,11 @@ class Session:
             else self.deps
         )
         return Context(
-            deps, state.call.id, self.conversation_id, has_shown=self.transcript.evidence.has_shown
+            deps,
+            state.call.id,
+            self.conversation_id,
+            has_shown=self.transcript.evidence.has_shown,
+            caller=(self, state),
         )
 
     def note_exception(self, state: CallState, source: str, error: BaseException) -> None:

@@ -24,6 +24,7 @@ class Context(Generic[T]):
     cancelled: bool = False
     on_progress: Callable[[str], None] | None = field(default=None, repr=False)
     has_shown: Callable[[str], bool] = field(default=lambda link: False, repr=False)  # for `allow` rules
+    caller: Any = field(default=None, repr=False)  # ferrule's own, for an agent that runs as a tool
 
     @property
     def idempotency_key(self) -> str:

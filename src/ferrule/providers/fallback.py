@@ -1,0 +1,52 @@
+"""Goes on with another model while one is down."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from ferrule.core.records import Reply
+from ferrule.core.request import Model, Request
+from ferrule.errors import ModelError
+
+log = logging.getLogger("ferrule.providers")
+
+
+class FallbackModel:
+    """Asks the first of its models that is not down. One that has failed is left alone for `rest` seconds.
+
+    Only an outage counts: a wrong key or a refused request would be hidden by falling back.
+    """
+
+    def __init__(self, *models: Model, rest: float = 60) -> None:
+        self._models = models
+        self._rest = rest
+        self._down_until = [0.0] * len(models)
+        self.name = models[0].name
+        # Any of them may have to take the conversation over.
+        self.context_window = min(model.context_window for model in models)
+        self.max_tools = min(filter(None, (getattr(m, "max_tools", None) for m in models)), default=None)
+        self.declares_deferred_tools = any(getattr(m, "declares_deferred_tools", False) for m in models)
+
+    async def respond(self, request: Request, on_text: Callable[[str], None] | None = None) -> Reply:
+        shown = False
+
+        def show(text: str) -> None:
+            nonlocal shown
+            shown = True
+            if on_text:
+                on_text(text)
+
+        now, failures = time.monotonic(), list[ModelError]()
+        for index in sorted(range(len(self._models)), key=lambda index: self._down_until[index] > now):
+            model = self._models[index]
+            try:
+                return replace(await model.respond(request, on_text and show), model=model.name)
+            except ModelError as error:
+                if error.outage:
+                    self._down_until[index] = time.monotonic() + self._rest
+                if shown or not error.outage:  # streamed text cannot be taken back
+                    raise
+                log.warning("%s is down: %s", model.name, error)
+                failures.append(error)
+        raise ModelError("; ".join(map(str, failures)), status=failures[-1].status, outage=True)
