@@ -1,0 +1,73 @@
+"""Keeps chat-template markers in a conversation from being read as control tokens.
+
+A server renders the template and then tokenizes the whole, so `<|im_end|>` in a tool's result would end
+the turn. A zero-width space after the first character leaves it readable, and only text.
+"""
+
+import json
+import re
+from collections.abc import Callable, Container, Hashable
+from dataclasses import replace
+
+from ferrule.core.records import Reply, Setup
+from ferrule.core.request import Message, Request, ToolResults, UserMessage
+
+_KNOWN = re.compile(
+    r"<(?=/?[|｜]|\w{1,30}\|>|/?(?:function|parameter)[=>]"
+    r"|/?(?:s|bos|eos|(?:start|end)_of_turn|think(?:ing)?|tools|tool_(?:calls?|response|result))>)"
+    r"|\[(?=/?(?:INST|SYSTEM_PROMPT|AVAILABLE_TOOLS|TOOL_(?:CALLS|RESULTS|CONTENT)|CALL_ID|ARGS|THINK)\])"
+)
+_TAG = re.compile(r"(?=(<[^<>\n]{1,60}>|\[[^\[\]\n]{1,60}\])).")
+_DEFUSED = re.compile(r"(?<=[<\[])(?:\u200b|\\u200[bB])")
+
+
+def defuse(text: str, special: Container[str] = ()) -> str:
+    """Break the markers of the known families, and the `special` tokens of one vocabulary."""
+    if special:
+        text = _TAG.sub(lambda tag: tag[0] + "\u200b" * (tag[1] in special), text)
+    return _KNOWN.sub("\\g<0>\u200b", text)
+
+
+def restored(reply: Reply) -> Reply:
+    """A marker that the model copied into a call reaches the tool as it was first written."""
+    calls = tuple(replace(call, arguments=_DEFUSED.sub("", call.arguments)) for call in reply.calls)
+    return replace(reply, calls=calls)
+
+
+def defused(request: Request, special: frozenset[str] = frozenset()) -> Request:
+    """The request with every text in it defused."""
+
+    def safe(text: str) -> str:
+        return defuse(text, special)
+
+    def setup(old: Setup) -> Setup:
+        tools = tuple(
+            replace(
+                tool,
+                description=safe(tool.description),
+                schema=json.loads(safe(json.dumps(tool.schema, ensure_ascii=False))),
+            )
+            for tool in old.tools
+        )
+        return replace(old, system=safe(old.system), tools=tools)
+
+    def message(old: Message) -> Message:
+        if isinstance(old, UserMessage):
+            return replace(old, parts=tuple(safe(p) if isinstance(p, str) else p for p in old.parts))
+        if isinstance(old, ToolResults):
+            return ToolResults(tuple(replace(r, text=safe(r.text), note=safe(r.note)) for r in old.results))
+        calls = tuple(replace(c, name=safe(c.name), arguments=safe(c.arguments)) for c in old.calls)
+        return replace(old, text=safe(old.text), calls=calls)
+
+    return rewritten(request, special, setup, message)
+
+
+def rewritten(
+    request: Request, key: Hashable, setup: Callable[[Setup], Setup], message: Callable[[Message], Message]
+) -> Request:
+    """A request with each part mapped once per conversation, and a memo of its own."""
+    if key not in request.memo:
+        request.memo[key] = setup(request.setup), [], {}
+    new_setup, messages, memo = request.memo[key]
+    messages += map(message, request.messages[len(messages) :])
+    return replace(request, setup=new_setup, messages=messages, memo=memo)

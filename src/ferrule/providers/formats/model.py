@@ -1,0 +1,92 @@
+"""Gives tools to a model that only takes and returns text."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from ferrule.core.content import Image
+from ferrule.core.records import Reply, Setup
+from ferrule.core.request import Message, Model, Request, ToolResults, UserMessage
+from ferrule.providers.codec import flagged, images_of, system_with_schema
+from ferrule.providers.formats.markers import defused, restored, rewritten
+from ferrule.providers.formats.parser import Parser
+from ferrule.providers.formats.syntax import short_id
+from ferrule.providers.formats.table import Format, look_up
+
+OnText = Callable[[str], None] | None
+Respond = Callable[[Request, OnText], Awaitable[Reply]]
+
+
+class TextTools:
+    """Wraps a model, so that tools, calls and results travel as text in the named format."""
+
+    def __init__(self, inner: Model, tool_format: str) -> None:
+        self._inner = inner
+        self._format = look_up(tool_format)
+
+    @property
+    def name(self) -> str:
+        return self._inner.name
+
+    @property
+    def context_window(self) -> int:
+        return self._inner.context_window
+
+    async def respond(self, request: Request, on_text: OnText = None) -> Reply:
+        return await respond_in(self._format, self._inner.respond, request, on_text)
+
+
+async def respond_in(
+    format: Format | None,
+    respond: Respond,
+    request: Request,
+    on_text: OnText,
+    special: frozenset[str] = frozenset(),
+) -> Reply:
+    """Ask an open-weights model, with markers defused. Without a format, `respond` sees to the tools."""
+    request = defused(request, special)
+    if format is None:
+        return restored(await respond(request, on_text))
+    if not request.setup.tools:
+        return await respond(_as_text(request, format), on_text)
+    parser = Parser(format, {tool.name: tool.schema for tool in request.setup.tools})
+
+    def show(text: str) -> None:
+        if text and on_text:
+            on_text(text)
+
+    reply = await respond(_as_text(request, format), on_text and (lambda piece: show(parser.feed(piece))))
+    show(parser.feed("" if on_text else reply.text) + parser.close())
+    if parser.cut and reply.stop == "finished":
+        reply = replace(reply, stop="truncated", detail="the reply ended inside a tool call")
+    # A server may have parsed the format itself after all.
+    return restored(replace(reply, text=parser.text, calls=(*reply.calls, *parser.calls)))
+
+
+def _as_text(request: Request, format: Format) -> Request:
+    plain = rewritten(request, format, lambda old: _declared(old, format), lambda old: _spelled(old, format))
+    plain = replace(plain, tool_choice="auto", only_tool=None)
+    if request.tool_choice == "auto" or not request.setup.tools:
+        return plain
+    # Text cannot be forced, only asked for. The request stays out of the history, and so of the memo.
+    wish = f"Call {request.only_tool or 'one of the tools'} now."
+    wish = "Answer now, without calling a tool." if request.tool_choice == "none" else wish
+    *earlier, last = plain.messages
+    assert isinstance(last, UserMessage)
+    return replace(plain, messages=[*earlier, replace(last, parts=(*last.parts, wish))], memo={})
+
+
+def _declared(setup: Setup, format: Format) -> Setup:
+    if not setup.tools:
+        return setup
+    # The output schema goes in words, since a server would enforce it on the calls too.
+    return Setup(f"{system_with_schema(setup)}\n\n{format.declare(setup.tools)}".lstrip())
+
+
+def _spelled(message: Message, format: Format) -> Message:
+    if isinstance(message, ToolResults):
+        texts = (format.result.format(content=flagged(r), id=short_id(r.call)) for r in message.results)
+        parts: list[str | Image] = ["\n".join(texts), *images_of(list(message.results))]
+        return UserMessage(tuple(parts))
+    if isinstance(message, Reply) and message.calls:
+        return replace(message, text=f"{message.text}\n{format.write(message.calls)}".lstrip(), calls=())
+    return message

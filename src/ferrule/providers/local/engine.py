@@ -1,0 +1,162 @@
+"""llama.cpp in this process: one engine for each file, shared by every agent and thread."""
+
+import asyncio
+import atexit
+import ctypes
+import json
+import os
+import secrets
+import sys
+import threading
+from collections.abc import Callable
+from http.client import HTTPConnection
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+from urllib.parse import urlsplit
+
+from ferrule.core.records import JsonObject, Reply
+from ferrule.errors import ModelError
+from ferrule.providers.chat import ChatDecoder
+from ferrule.providers.failures import from_body
+from ferrule.providers.local.header import special_tokens
+from ferrule.threads import in_thread
+
+_BATCH = 128  # prompt tokens between two chances to cancel
+_PROMPT_CACHE_MIB = 1024  # for the prefixes that a different prompt has pushed out
+_SPINS = "300"
+
+_engines: dict[tuple[Path, int, int | None], "Engine"] = {}
+_loading = threading.Lock()
+
+
+def binding() -> ModuleType:
+    """xllamacpp, with OpenMP told to sleep after a short wait.
+
+    By default its threads spin for each other, and all but stop when other work takes a core. OpenMP
+    reads the variable once, as it loads.
+    """
+    ours = "xllamacpp" not in sys.modules and not os.environ.keys() & {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"}
+    if ours:
+        os.environ["GOMP_SPINCOUNT"] = _SPINS
+    try:
+        import xllamacpp  # type: ignore[import-untyped]
+    finally:
+        if ours:
+            os.environ.pop("GOMP_SPINCOUNT", None)
+    module: ModuleType = xllamacpp
+    return module
+
+
+def shared_engine(path: Path, window: int, threads: int | None) -> "Engine":
+    with _loading:
+        if (path, window, threads) not in _engines:
+            _engines[path, window, threads] = Engine(path, window, threads or _useful_threads())
+        return _engines[path, window, threads]
+
+
+def _useful_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, max(4, cores // 2), 16)  # memory is the limit, so a core's second thread only hinders
+
+
+class Engine:
+    """Requests are calls into the library, one at a time. The port that it insists on is locked."""
+
+    def __init__(self, path: Path, window: int, threads: int) -> None:
+        self.special = special_tokens(path)
+        self._busy = threading.Lock()
+        self.is_open = True
+        key = secrets.token_urlsafe(32)
+        params = binding().CommonParams()
+        params.model.path = str(path)
+        params.n_ctx = window
+        params.n_batch = params.n_ubatch = _BATCH
+        params.cache_ram_mib = _PROMPT_CACHE_MIB
+        params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
+        params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [key]
+        params.n_threads_http = 1
+        params.ui = params.endpoint_slots = params.warmup = False
+        params.verbosity = -1
+        try:
+            self._server = binding().Server(params)
+        except RuntimeError:
+            causes = (
+                "it is damaged or cut short, too large for memory, or of a kind that llama.cpp does not know"
+            )
+            raise ModelError(f"{path} could not be loaded: {causes}") from None
+        self.address: str = self._server.listening_address
+        props = self._props(key)
+        self.window: int = props["default_generation_settings"]["n_ctx"]
+        self.takes_tools: bool = props["chat_template_caps"]["supports_tools"]
+
+    def _props(self, key: str) -> Any:
+        connection = HTTPConnection(urlsplit(self.address).netloc, timeout=30)  # which uses no proxy
+        try:
+            connection.request("GET", "/props", headers={"authorization": f"Bearer {key}"})
+            return json.load(connection.getresponse())
+        finally:
+            connection.close()
+
+    async def complete(self, body: JsonObject, origin: str, on_text: Callable[[str], None] | None) -> Reply:
+        """Answer a Chat Completions body. Cancelling stops the engine at its next token or batch."""
+        loop = asyncio.get_running_loop()
+        events: asyncio.Queue[JsonObject | None] = asyncio.Queue()
+        over = threading.Event()
+
+        def send(event: JsonObject) -> bool:
+            try:
+                loop.call_soon_threadsafe(events.put_nowait, event)
+            except RuntimeError:  # the loop has closed
+                over.set()
+            return over.is_set() or not self.is_open
+
+        def generate() -> None:
+            streamed = {"stream": True, "stream_options": {"include_usage": True}, "return_progress": True}
+            with self._busy:
+                if self.is_open and not over.is_set():
+                    self._server.handle_chat_completions(body | streamed, send)
+
+        decoder = ChatDecoder(origin)
+        work = in_thread(generate)
+        work.add_done_callback(lambda _: events.put_nowait(None))
+        try:
+            while (event := await events.get()) is not None:
+                if "error" in event:
+                    raise from_body(event)
+                shown = len(decoder.pieces)
+                decoder.event(event)
+                if on_text and decoder.pieces[shown:]:
+                    on_text("".join(decoder.pieces[shown:]))
+            if error := work.exception():
+                raise ModelError(f"the engine refused the request: {error}") from error
+            return decoder.reply()
+        finally:
+            over.set()
+            work.cancel()
+
+    def close(self) -> None:
+        """The library's threads must end before the interpreter does."""
+        self.is_open = False
+        with self._busy:
+            del self._server
+
+
+def _close_all() -> None:
+    while _engines:
+        _engines.popitem()[1].close()
+
+
+def _disown_all() -> None:
+    """A forked child has none of the engines' threads: it must neither use them nor wait for their end."""
+    global _loading
+    _loading = threading.Lock()
+    while _engines:
+        engine = _engines.popitem()[1]
+        engine.is_open = False
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+
+
+atexit.register(_close_all)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_all)

@@ -1,0 +1,105 @@
+"""Cheap checks on a small model's calls. It cannot judge its own, but its mistakes leave traces."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from pydantic_core import from_json
+
+from ferrule.core.records import Call, Definition
+from ferrule.core.request import ToolResult
+
+_COMMON = frozenset(
+    "a about all an and any are as at be by can do does for from get give given has have how i if in is it "  # noqa: SIM905
+    "its me much many my no not of on one or question questions return returns such tell than that the "
+    "their then there this to use used what when where whether which who will with you your".split()
+)
+_NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
+_LOOKUP = re.compile(r"(?:get|find|search|list|look_?up|read|show|describe)(?![a-z])")
+_MOST_CHOICES = 100
+_EXAMPLE = re.compile(r"(?i)\b(?:such as|like|for example|example:|e\.g\.),? \S+")
+
+
+def words(text: str) -> set[str]:
+    """Runs of digits and of letters. An underscore joins, so a placeholder like `the_city` is one word."""
+    found = {run.lstrip("0") or "0" for run in re.findall(r"\d+|[^\W\d]+", text.casefold())}
+    return (found | {str(n) for n, word in enumerate(_NUMBER_WORDS) if word in found}) - _COMMON
+
+
+def without_examples(error: str) -> str:
+    """A value that an error gives only to show a format is not one to call with."""
+    return _EXAMPLE.sub("", error)
+
+
+def values(call: Call, tool: Definition) -> list[str]:
+    """What the model had to find for this call: its required strings and numbers, bar fixed choices."""
+    arguments = json.loads(call.arguments)
+    leaves = (str(leaf).removesuffix(".0") for key in _inputs(tool) for leaf in _leaves(arguments.get(key)))
+    return [leaf for leaf in leaves if words(leaf)]
+
+
+def fed_from(results: Sequence[ToolResult], tool: Definition, gist: str) -> Definition:
+    """A lookup with one input, held to the unused values in `results`: those in `gist`, if any are."""
+    keys, properties = _inputs(tool), tool.schema.get("properties", {})
+    if len(keys) != 1 or not only_looks(tool.name):
+        return tool
+    found: list[Any] = []
+    for result in results:
+        with suppress(ValueError):
+            found += _leaves(from_json(result.text))
+    used = Source(*(result.call.arguments for result in results))
+    kind = {"string": str, "integer": int}.get(str(properties.get(keys[0], {}).get("type")))
+    choices = [v for v in dict.fromkeys(found) if type(v) is kind and not used.holds(str(v))]
+    choices = [value for value in choices if str(value) in gist] or choices
+    narrowed = properties | {keys[0]: {"enum": choices[:_MOST_CHOICES]}}
+    return replace(tool, schema=tool.schema | {"properties": narrowed}) if choices else tool
+
+
+def _inputs(tool: Definition) -> list[str]:
+    properties = tool.schema.get("properties", {})
+    return [key for key in tool.schema.get("required", ()) if "enum" not in properties.get(key, {})]
+
+
+def _leaves(value: Any) -> Iterator[str | float]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    elif value is not None and not isinstance(value, bool):
+        yield value
+
+
+class Source:
+    """Text that a value may have come from."""
+
+    def __init__(self, *texts: str) -> None:
+        text = "\n".join(texts)
+        self._words = words(text)
+        self._squeezed = _squeezed(text)
+
+    def holds(self, value: str) -> bool:
+        """Loosely: one shared word will do, since models complete and reformat what they copy."""
+        whole = _squeezed(value)
+        distinctive = len(whole) > 3 or not whole.isascii()
+        return bool(words(value) & self._words) or (distinctive and whole in self._squeezed)
+
+
+def _squeezed(text: str) -> str:
+    return re.sub(r"\W", "", text.casefold())
+
+
+def topic(tool: Definition) -> set[str]:
+    return words(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", f"{tool.name} {tool.description}"))
+
+
+def mentions(text: str, topic: set[str]) -> bool:
+    """Whether the text has one of these words, give or take a short ending."""
+    stems = {word.removesuffix("s") for word in topic}
+    return any(word[:n] in stems for word in words(text) for n in range(max(3, len(word) - 3), len(word) + 1))
+
+
+def only_looks(name: str) -> bool:
+    """Whether a tool's name says that it changes nothing. No other is ever put in the model's mouth."""
+    return _LOOKUP.match(name) is not None and not re.search(r"_(?:and|or)_|[a-z](?:And|Or)[A-Z]", name)

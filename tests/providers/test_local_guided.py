@@ -1,0 +1,135 @@
+"""How a small model is guided, with a scripted engine in its place: its mistakes are the script."""
+
+import json
+
+from ferrule import Agent, ToolError, tool
+from ferrule.core.records import Reply, Usage
+from ferrule.providers.local.guided import Step
+
+
+class Guided:
+    """Each pass takes the next line: a list of (name, arguments), or text."""
+
+    name, context_window = "guided", 8192
+
+    def __init__(self, *script):
+        self.script, self.bodies = list(script), []
+
+    async def respond(self, request, on_text=None):
+        return await Step(self, request, self.name, 100).reply(on_text)
+
+    async def complete(self, body, origin, on_text):
+        self.bodies.append(body)
+        line = self.script.pop(0)
+        if isinstance(line, list):
+            calls = [json.dumps({"name": name, "arguments": arguments}) for name, arguments in line]
+            opening = body["grammar"].split('"')[1].encode().decode("unicode_escape")
+            begun = body["messages"][-1]["role"] == "assistant"
+            line = (", ".join([opening, *calls]) if begun else opening + ", ".join(calls)) + "]</tool_call>"
+        return Reply(line, usage=Usage(10, 1, requests=1))
+
+
+@tool.read(trusted=True)
+def find_member(name: str) -> dict:
+    """Find a member's card number."""
+    if name != "Ana":
+        raise ToolError("Give the first name only, such as Bo.")
+    return {"name": "Ana", "card": 77}
+
+
+@tool.read(trusted=True)
+def list_loans(card: int) -> list[str]:
+    """List the books on loan to a card."""
+    if card != 77:
+        raise ToolError("No such card.")
+    return ["Emma"]
+
+
+@tool.write(trusted=True)
+def charge(cents: int) -> str:
+    """Charge a fine."""
+    raise ToolError("Declined.")
+
+
+@tool.write(trusted=True)
+def close_account(name: str) -> str:
+    """Close the account of a member."""
+    return "closed"
+
+
+ANA = ("find_member", {"name": "Ana"})
+LOANS = ("list_loans", {"card": 77})
+
+
+def run(question, *script, tools=(find_member, list_loans, charge, close_account), **options):
+    model = Guided(*script)
+    done = Agent(model, tools, **options).run_sync(question)
+    assert not model.script
+    return [(call.name, call.arguments) for call in done.calls], model.bodies, done
+
+
+def test_a_call_with_a_made_up_input_waits_for_the_lookup_that_gives_it():
+    calls, bodies, done = run(
+        "Which books has Ana?",
+        [("list_loans", {"card": 123})],
+        [ANA],
+        " her card is 77",
+        [LOANS],
+        [],
+        " Emma.",
+    )
+    assert calls == [ANA, LOANS]
+    assert "find_member" in bodies[1]["grammar"] and "close_account" not in bodies[1]["grammar"]
+    assert '::= "77"' in bodies[3]["grammar"]
+    assert done.output == "According to the results, Emma." and done.usage.input_tokens == 60
+
+
+def test_a_made_up_call_to_a_tool_that_does_not_suit_the_question_is_dropped():
+    calls, bodies, done = run("What is the speed of light?", [("list_loans", {"card": 123})], "Fast.")
+    assert (calls, done.output) == ([], "Fast.") and "list_loans" not in json.dumps(bodies[1])
+
+
+def test_a_call_is_not_made_twice():
+    assert run("Find Ana.", [ANA], [ANA], " 77.")[0] == [ANA]
+
+
+def test_an_error_is_shown_for_a_retry_and_left_out_of_the_answer_once_it_is_mended():
+    wrong = ("find_member", {"name": "Ms Ruiz"})
+    calls, bodies, _ = run("Find Ana, or Ms Ruiz.", [wrong], [ANA], [], " 77.")
+    assert calls == [wrong, ANA]
+    assert "first name only" in json.dumps(bodies[1]) and "first name only" not in json.dumps(bodies[-1])
+
+
+def test_the_example_in_an_error_is_not_taken_for_the_answer():
+    wrong = ("find_member", {"name": "Ms Ruiz"})
+    calls, bodies, _ = run(
+        "Find Ms Ruiz.", [wrong], [("find_member", {"name": "Bo"})], "No.", tools=[find_member]
+    )
+    assert calls == [wrong] and "first name only" in json.dumps(bodies[-1])
+
+
+def test_a_write_never_overtakes_a_write_that_waits():
+    proposed = [ANA, ("charge", {"cents": 999}), ("close_account", {"name": "Ana"})]
+    model = Guided(proposed, [], "Found.")
+    done = Agent(model, [find_member, charge, close_account]).run_sync("Fine Ana, then close her account.")
+    assert [call.name for call in done.calls] == ["find_member"]
+    assert '"," gap r' in model.bodies[1]["grammar"] and "){1,4} gap" in model.bodies[1]["grammar"]
+
+
+def test_a_built_in_tool_is_hidden_until_a_result_names_it():
+    long = tool.read(lambda: "word " * 500, name="get_page")
+    _, bodies, _ = run("Get the page.", [("get_page", {})], [], " Words.", tools=[long], max_result_chars=300)
+    assert ["read_result" in body["messages"][0]["content"] for body in bodies] == [False, True, False]
+
+
+def test_the_users_system_text_is_in_every_pass():
+    _, bodies, done = run("Find Ana.", [ANA], [], "Carte 77.", system="Answer in French.")
+    assert all("Answer in French." in body["messages"][0]["content"] for body in bodies)
+    assert done.output == "Carte 77."
+
+
+def test_a_list_that_is_cut_off_runs_nothing():
+    _, _, done = run(
+        "Find Ana.", '<tool_call>[{"name": "find_member", "arguments": {"name": "An', [], [], "No."
+    )
+    assert [call.outcome for call in done.calls] == ["not_run"]
