@@ -2,6 +2,7 @@ import asyncio
 import json
 import sqlite3
 import stat
+import time
 from contextlib import closing
 from datetime import timedelta
 
@@ -198,3 +199,56 @@ def test_listing_and_deleting(path, pay):
         done.run_sync("more")
     assert journal.delete("paused") and journal.delete_older_than(timedelta(0), unfinished=True) == 1
     assert sql(path, "SELECT count(*) FROM records") == [(0,)]
+
+
+def test_deleted_text_is_gone_from_the_disk(path):
+    agent = scripted([], "one", journal=path)
+    for name, delete in (
+        ("a", lambda: agent.journal.delete("a")),
+        ("b", lambda: agent.journal.delete_older_than(timedelta(0))),
+    ):
+        agent.conversation(name).run_sync("a private matter")
+        assert delete()
+        assert not any(b"private matter" in file.read_bytes() for file in path.parent.iterdir())
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data[: len(data) // 2],
+        lambda data: data[:4096] + b"\xff" * (len(data) - 4096),
+        lambda data: data[::-1],
+    ],
+)
+def test_a_truncated_or_overwritten_file_is_reported(path, damage):
+    scripted([], journal=path).conversation("t").run_sync("go " * 20_000)
+    copy = path.with_name("copy.db")
+    sql(path, f"VACUUM INTO '{copy}'")
+    copy.write_bytes(damage(copy.read_bytes()))
+    with pytest.raises(JournalError, match=r"copy\.db.*corrupt"):
+        scripted([], journal=copy).conversation("t")
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_no_write_runs_once_the_file_has_been_taken_away(path, pay, paid, replaced):
+    def take_away():
+        for file in path.parent.iterdir():
+            file.unlink()
+        if replaced:
+            path.touch()
+
+    tools = [tool.read(take_away), pay.replace(approval=False)]
+    with pytest.raises(JournalError, match="deleted"):
+        scripted(tools, call("take_away"), PAY, journal=path).run_sync("go")
+    assert not paid
+
+
+def test_an_idle_journal_gives_its_files_back_and_still_works(path):
+    agent = scripted([], "one", journal=path)
+    chat = agent.conversation("t")
+    chat.run_sync("go")
+    deadline = time.monotonic() + 30
+    while path.with_name("runs.db-wal").exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    assert chat.run_sync("more").output == "done"

@@ -1,153 +1,138 @@
-"""The SQLite file. One thread writes to it, and commits all that is waiting at once, with one sync."""
+"""The SQLite file. One thread writes to it, and commits all that is waiting at once, with one sync.
 
+When the file is not in use the thread ends and the connections close, so there is nothing for a caller to
+close. They also close at exit, and before a fork: a child that inherits one believes that it holds locks
+which it does not, and loses what it writes.
+"""
+
+import atexit
 import os
 import sqlite3
 import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
-from queue import SimpleQueue
+from contextlib import ExitStack
+from copy import copy
+from queue import Empty, SimpleQueue
 from typing import Any
 
-from ferrule.errors import JournalError
-from ferrule.journal.codec import VERSION
+from ferrule.journal.connection import Connection, transaction
 from ferrule.journal.leases import Leases
 
 Change = Callable[[sqlite3.Connection], Any]
+_Waiting = tuple[Change, "Future[Any]"]
 
-_APPLICATION_ID = 0x66657272  # "ferr"
-_BUSY_SECONDS = 30
-_TABLES = (
-    """CREATE TABLE conversations (
-        id TEXT PRIMARY KEY, updated REAL NOT NULL, status TEXT NOT NULL, title TEXT NOT NULL, notes TEXT)""",
-    "CREATE INDEX by_age ON conversations (updated)",
-    """CREATE TABLE records (
-        conversation TEXT NOT NULL, position INTEGER NOT NULL, time REAL NOT NULL, body TEXT NOT NULL,
-        PRIMARY KEY (conversation, position))""",
-    f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {VERSION}",
-)
+_IDLE_SECONDS = 1
 
 _mutex = threading.Lock()
-_open: dict[str, "Database"] = {}
-_inherited: list["Database"] = []
+_databases: dict[str, "Database"] = {}
+_shut = ExitStack()
 
 
 def database_at(path: str) -> "Database":
     """This process's one Database for the file, which locking needs."""
     with _mutex:
-        if path not in _open or not os.path.exists(path):
-            _open[path] = Database(path)
-        return _open[path]
-
-
-def _after_fork() -> None:
-    global _mutex
-    _mutex = threading.Lock()
-    _inherited.extend(_open.values())  # a connection must be neither used nor closed across a fork
-    _open.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+        if path not in _databases:
+            _databases[path] = Database(path)
+        return _databases[path]
 
 
 class Database:
     def __init__(self, path: str) -> None:
-        self._path = path
-        self._changes: SimpleQueue[tuple[Change, Future[Any]]] = SimpleQueue()
-        self._reading = threading.Lock()
-        with self._explained():
-            os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
-            with suppress(FileExistsError):  # SQLite gives its side files the same permissions
-                os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-            self._writer = self._connect()
-            try:
-                self._prepare()
-            except BaseException:
-                self._writer.close()
-                raise
-            self._reader = self._connect()
-            self.leases = Leases(f"{path}-locks")
-        threading.Thread(target=self._write_forever, name="ferrule-journal", daemon=True).start()
+        self.leases = Leases(f"{path}-locks")
+        self._writer = Connection(path)
+        self._reader = Connection(path)  # so that a read never waits for a commit
+        self._changes: SimpleQueue[_Waiting] = SimpleQueue()
+        self._serving = threading.Lock()  # held for as long as the thread runs
 
     def read(self, query: str, *values: Any) -> list[Any]:
-        with self._reading, self._explained():
-            return self._reader.execute(query, values).fetchall()
+        with self._reader.use() as sqlite:
+            self._wake()
+            return sqlite.execute(query, values).fetchall()
 
     def change(self, change: Change) -> "Future[Any]":
         """The future is done once the change is on disk. It cannot be cancelled."""
         future: Future[Any] = Future()
         future.set_running_or_notify_cancel()
         self._changes.put((change, future))
+        self._wake()
         return future
 
-    def _connect(self) -> sqlite3.Connection:
-        return sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+    def scrub(self) -> None:
+        """Empty the write-ahead log, which still holds the text of deleted rows."""
+        with self._writer.use() as sqlite:
+            sqlite.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
-    def _prepare(self) -> None:
-        writer = self._writer
-        if self._is_blank():
-            with self._transaction():
-                if self._is_blank():  # another process may have got there first
-                    os.chmod(self._path, 0o600)
-                    for statement in _TABLES:
-                        writer.execute(statement)
-        deadline = time.monotonic() + _BUSY_SECONDS
-        while True:  # this one statement does not wait for other processes by itself
+    def shut(self, stack: ExitStack) -> None:
+        """Close the connections, and keep them closed until the stack unwinds."""
+        for connection in (self._writer, self._reader):
+            stack.enter_context(connection.lock)
+            connection.close()
+
+    def _wake(self) -> None:
+        if self._serving.acquire(blocking=False):
             try:
-                writer.execute("PRAGMA journal_mode = WAL")
-                break
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
-        for setting in ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON"):
-            writer.execute(f"PRAGMA {setting}")
+                threading.Thread(target=self._serve, name="ferrule-journal", daemon=True).start()
+            except RuntimeError:
+                self._serving.release()
+                raise
 
-    def _is_blank(self) -> bool:
-        owner, version, tables = self._writer.execute(
-            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-        ).fetchone()
-        if tables and owner != _APPLICATION_ID:
-            raise JournalError(f"{self._path} is another program's database; give the journal its own file")
-        if tables and version != VERSION:
-            raise JournalError(f"{self._path} has format version {version}, not {VERSION}: upgrade ferrule")
-        return not tables
-
-    def _write_forever(self) -> None:
+    def _serve(self) -> None:
         while True:
-            batch = [self._changes.get()]
-            batch += [self._changes.get() for _ in range(self._changes.qsize())]
-            self._commit(batch)
-            del batch
+            try:
+                first = self._changes.get(timeout=_IDLE_SECONDS)
+                self._commit([first, *(self._changes.get() for _ in range(self._changes.qsize()))])
+            except Empty:
+                if not self.leases.in_use:
+                    break
+        with ExitStack() as stack:
+            self.shut(stack)
+            self._serving.release()
+        if not self._changes.empty():  # it came too late for this thread, and too early to start another
+            self._wake()
 
-    def _commit(self, batch: list[tuple[Change, "Future[Any]"]]) -> None:
+    def _commit(self, batch: list[_Waiting]) -> None:
         try:
-            with self._explained(), self._transaction():
-                values = [change(self._writer) for change, _ in batch]
+            with self._writer.use() as sqlite, transaction(sqlite):
+                values = [change(sqlite) for change, _ in batch]
         except Exception as error:
-            if len(batch) == 1:
-                batch[0][1].set_exception(error)
-            else:  # so that one conversation's failure is not everyone's
+            if len(batch) > 1 and _may_be_one_changes_fault(error):
                 for each in batch:
                     self._commit([each])
+            else:
+                for _, future in batch:
+                    future.set_exception(copy(error) if len(batch) > 1 else error)
         else:
             for (_, future), value in zip(batch, values, strict=True):
                 future.set_result(value)
 
-    @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        self._writer.execute("BEGIN IMMEDIATE")
-        with self._writer:
-            yield
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, sqlite3.Error) as error:
-            damaged = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
-            advice = " It is corrupt, or not a journal: restore it, or use another file." if damaged else ""
-            raise JournalError(f"cannot use the journal {self._path}: {error}.{advice}") from error
+def _may_be_one_changes_fault(error: Exception) -> bool:
+    """A file that stays locked is everyone's trouble, and each would wait for it in turn."""
+    return getattr(error.__cause__, "sqlite_errorcode", None) != sqlite3.SQLITE_BUSY
+
+
+def _shut_all() -> None:
+    _mutex.acquire()
+    for database in _databases.values():
+        database.shut(_shut)
+
+
+def _allow_all() -> None:
+    _shut.close()
+    _mutex.release()
+
+
+def _start_afresh() -> None:
+    _databases.clear()  # their threads and leases stayed with the parent
+    _allow_all()
+
+
+@atexit.register
+def _close_all() -> None:
+    _shut_all()
+    _allow_all()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_shut_all, after_in_parent=_allow_all, after_in_child=_start_afresh)

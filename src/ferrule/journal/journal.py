@@ -16,9 +16,10 @@ from ferrule.core.records import JsonObject, Record
 from ferrule.core.transcript import Transcript
 from ferrule.errors import BusyError, JournalError
 from ferrule.journal import codec
-from ferrule.journal.database import Database, database_at
+from ferrule.journal.database import Change, Database, database_at
 from ferrule.journal.leases import Leases
 
+_HAS_RECORD = "SELECT 1 FROM records WHERE conversation = ? AND position = ?"
 _SAVE_SUMMARY = """
     INSERT INTO conversations (id, updated, status, title) VALUES (?, ?, ?, ?)
     ON CONFLICT DO UPDATE SET updated = excluded.updated, status = excluded.status, title = excluded.title
@@ -45,7 +46,7 @@ class Journal:
         if os.fspath(path) in ("", ":memory:"):
             raise ValueError("a journal is a file; leave journal= out to keep conversations in memory")
         self.path = os.path.realpath(os.path.expanduser(path))
-        database_at(self.path)  # a bad file is reported now, not in the middle of a run
+        self.conversations(0)  # a bad file is reported now, not in the middle of a run
 
     def __repr__(self) -> str:
         return f"Journal({self.path!r})"
@@ -85,6 +86,9 @@ class Journal:
     def corrupt(self, conversation_id: str, error: Exception) -> JournalError:
         return JournalError(f"conversation {conversation_id!r} in {self.path} is corrupt: {error}")
 
+    def deleted(self, conversation_id: str) -> JournalError:
+        return JournalError(f"conversation {conversation_id!r} has been deleted from {self.path}")
+
     def append(
         self,
         conversation_id: str,
@@ -100,6 +104,8 @@ class Journal:
         ]
 
         def change(connection: sqlite3.Connection) -> None:
+            if start and not connection.execute(_HAS_RECORD, (conversation_id, start - 1)).fetchall():
+                raise self.deleted(conversation_id)
             connection.executemany("INSERT INTO records VALUES (?, ?, ?, ?)", rows)
             connection.execute(_SAVE_SUMMARY, (conversation_id, time.time(), status, title))
 
@@ -120,9 +126,7 @@ class Journal:
         if not leases.try_take(lease, exclusive=True):
             raise BusyError(f"conversation {conversation_id!r} is running, and cannot be deleted")
         try:
-            return bool(
-                self._database.change(lambda connection: _erase(connection, conversation_id)).result()
-            )
+            return bool(self._delete(lambda connection: _erase(connection, conversation_id)))
         finally:
             leases.give_back(lease)
 
@@ -137,7 +141,12 @@ class Journal:
             old = [key for (key,) in connection.execute(query, (cutoff, unfinished))]
             return sum(_erase(connection, key) for key in old if _is_free(leases, key))
 
-        return int(self._database.change(change).result())
+        return self._delete(change)
+
+    def _delete(self, change: Change) -> int:
+        if count := self._database.change(change).result():
+            self._database.scrub()
+        return int(count)
 
     @property
     def _database(self) -> Database:

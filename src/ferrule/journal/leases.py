@@ -2,7 +2,7 @@
 
 The operating system drops a process's locks when it dies, so there is nothing to expire or clean up.
 They belong to the process as a whole, and closing any handle on the file drops them all: hence one
-handle that stays open, and a count of this process's holders.
+handle, open for as long as any is held, and a count of this process's holders.
 """
 
 import asyncio
@@ -34,19 +34,26 @@ else:
 class Leases:
     def __init__(self, path: str) -> None:
         self._path = path
-        self._handle = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        self._handle: int | None = None
         self._mutex = threading.RLock()
         self._holders: Counter[str] = Counter()
+
+    @property
+    def in_use(self) -> bool:
+        return bool(self._holders)
 
     def try_take(self, names: tuple[str, ...], exclusive: bool) -> bool:
         """All of the names, or none."""
         with self._mutex:
-            for count, name in enumerate(names):
-                if not self._try_one(name, exclusive):
-                    self.give_back(names[:count])
-                    return False
-                self._holders[name] += 1
-            return True
+            taken = 0
+            try:
+                while taken < len(names) and self._try_one(names[taken], exclusive):
+                    self._holders[names[taken]] += 1
+                    taken += 1
+            finally:
+                if taken < len(names):
+                    self.give_back(names[:taken])
+            return taken == len(names)
 
     async def take(self, names: tuple[str, ...], exclusive: bool) -> None:
         # Polled: a blocking wait could be neither cancelled nor made for several names at once.
@@ -55,19 +62,26 @@ class Leases:
 
     def give_back(self, names: tuple[str, ...]) -> None:
         with self._mutex:
+            if self._handle is None:
+                return
             for name in names:
                 self._holders[name] -= 1
                 if not self._holders[name]:
                     del self._holders[name]
                     _set(self._handle, _offset(name), None)
+            if not self._holders:
+                os.close(self._handle)
+                self._handle = None
 
     def _try_one(self, name: str, exclusive: bool) -> bool:
         if name in self._holders:
             return not exclusive
         try:
+            if self._handle is None:
+                self._handle = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
             _set(self._handle, _offset(name), exclusive)
         except OSError as error:
-            if error.errno not in (errno.EACCES, errno.EAGAIN):
+            if self._handle is None or error.errno not in (errno.EACCES, errno.EAGAIN):
                 raise JournalError(f"cannot lock {self._path}: {error.strerror}") from error
             return False
         return True
