@@ -169,7 +169,7 @@ def test_a_chosen_model_that_cannot_be_loaded_is_an_error(model, tmp_path):
     with pytest.raises(ModelError, match="no folder here"):
         find(tmp_path / "missing", "rain")
     (model / "model.onnx").write_text("not a model")
-    with pytest.raises(ModelError, match="cannot load the embedding model"):
+    with pytest.raises(ModelError, match="could not be loaded"):
         find(model, "rain")
 
 
@@ -178,7 +178,7 @@ def test_without_the_default_model_search_warns_once_and_goes_on(empty_hub):
     out, err = start("the weather", **environment).communicate()
     assert out == "get_weather\n" * 2
     assert err.count("searched by their words alone") == 1
-    assert asked
+    assert len([path for path in asked if "MiniLM" in path]) == 1
 
 
 def test_a_downloaded_model_needs_no_network(empty_hub, tmp_path):

@@ -68,19 +68,21 @@ def load(source: str) -> Encoder:
         return Encoder(folder if folder.is_dir() else _from_hub(source), latin_only=source == DEFAULT)
     except Exception as error:  # the three libraries' errors have no other common base
         reason = " ".join(str(error).split())
-        kind = "in the folder" if folder.is_dir() else "(no folder here, so taken as a hub name)"
-        raise ModelError(f"cannot load the embedding model {kind} {source}: {reason}") from error
+        fault = "could not be loaded" if folder.is_dir() else "is no folder here, and could not be fetched"
+        raise ModelError(f"the embedding model {source} {fault}: {reason}") from error
 
 
 def _from_hub(repo: str) -> Path:
     """Nothing is asked of the network if the model is here already."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
     from huggingface_hub.errors import EntryNotFoundError
 
     revision = _REVISIONS.get(repo)
     cached = try_to_load_from_cache(repo, _TOKENIZER, revision=revision)
     if isinstance(cached, str) and _weights(Path(cached).parent):
         return Path(cached).parent
+    # Asked once: with no network, a download would go on trying for over twenty seconds.
+    get_hf_file_metadata(hf_hub_url(repo, _TOKENIZER, revision=revision))
     folder = Path(hf_hub_download(repo, _TOKENIZER, revision=revision)).parent
     for name in (_POOLING, *_WEIGHTS):  # the weights come last, so that they mark a whole download
         with suppress(EntryNotFoundError):

@@ -21,7 +21,7 @@ class Lexical:
     def __init__(self, documents: Sequence[Document]) -> None:
         self._size = len(documents)
         self._postings = {
-            term: (list(counts), array("d", [count / (count + _SATURATION) for count in counts.values()]))
+            term: (tuple(counts), array("d", [count / (count + _SATURATION) for count in counts.values()]))
             for term, counts in _weighted_counts(documents).items()
         }
         self._families: dict[str, list[str]] = {}
