@@ -1,15 +1,17 @@
 """How often ToolIndex finds the right tool in BFCL's pooled catalogue, and how fast.
 
-python -m benchmarks.tool_search recall [--embeddings] [--part tuning]
+python -m benchmarks.tool_search recall [--embeddings] [--variants] [--part tuning]
 python -m benchmarks.tool_search speed [--embeddings]
 """
 
 import argparse
+import gc
 import os
 import random
 import statistics
 import tempfile
 import time
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from benchmarks import bfcl
@@ -22,23 +24,27 @@ _TYPES = {"dict": "object", "float": "number", "tuple": "array"}
 class Request(NamedTuple):
     category: str
     text: str
-    tool: Tool
+    right: Collection[Tool]
 
 
-def catalogue() -> tuple[list[Tool], list[Request]]:
-    """One tool for each name, as it is first defined, and every request with the tool that answers it."""
-    tools: dict[str, Tool] = {}
+def catalogue(variants: bool = False) -> tuple[list[Tool], list[Request]]:
+    """The tools and the requests. BFCL gives some names several descriptions.
+
+    Only the first is kept, unless `variants` keeps them all; any tool of the right name is then right.
+    """
+    named: dict[str, dict[str, Tool]] = {}
     requests = []
     for category in CATEGORIES:
         for case in bfcl.cases(category):
             for function in case["function"]:
-                if function["name"] not in tools:
+                known = named.setdefault(function["name"], {})
+                if not known or (variants and function["description"] not in known):
                     definition = function | {"parameters": _json_schema(function["parameters"])}
-                    tools[function["name"]] = Tool.from_json(definition, dict, effect="read")
+                    known[function["description"]] = Tool.from_json(definition, dict, effect="read")
             text = "\n".join(turn["content"] for turn in case["question"][0] if turn["role"] == "user")
             [name] = case["ground_truth"][0]
-            requests.append(Request(category, text, tools[name]))
-    return list(tools.values()), requests
+            requests.append(Request(category, text, named[name].values()))
+    return [each for known in named.values() for each in known.values()], requests
 
 
 def _json_schema(node: dict[str, Any]) -> dict[str, Any]:
@@ -59,17 +65,17 @@ def split(requests: list[Request]) -> dict[str, list[Request]]:
     return {"tuning": shuffled[:fifth], "held-out": shuffled[fifth:]}
 
 
-def recall(embeddings: bool, part: str) -> None:
-    tools, requests = catalogue()
+def recall(embeddings: bool, part: str, variants: bool) -> None:
+    tools, requests = catalogue(variants)
     index = ToolIndex(tools, embeddings=embeddings)
     results = [(request, index.search(request.text, 20)) for request in split(requests)[part]]
     print(f"{len(tools)} tools, {part} requests")
     for category in (*CATEGORIES, "all"):
         chosen = [
-            (request.tool, found) for request, found in results if category in (request.category, "all")
+            (request.right, found) for request, found in results if category in (request.category, "all")
         ]
         shares = (
-            f"top {k}: {statistics.mean(right in found[:k] for right, found in chosen):.1%}"
+            f"top {k}: {statistics.mean(any(t in right for t in found[:k]) for right, found in chosen):.1%}"
             for k in (1, 5, 10, 20)
         )
         print(f"{category:14}{len(chosen):5}", *shares, sep="   ")
@@ -86,6 +92,7 @@ def speed(embeddings: bool) -> None:
             for label in ("first search", "first search, vectors cached")[: 1 + embeddings]:
                 index = ToolIndex(many, embeddings=embeddings)
                 print(f"{size} tools, {label}: {_milliseconds(index, queries[0]):.0f} ms")
+        gc.collect()  # or one search would pay for a sweep of all that was just built
         times = [_milliseconds(index, query) for query in queries]
         cuts = statistics.quantiles(times, n=100)
         print(f"  later: median {cuts[49]:.2f} ms, 99th percentile {cuts[98]:.2f}, worst {max(times):.2f}")
@@ -103,9 +110,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("measure", choices=("recall", "speed"))
     parser.add_argument("--embeddings", action="store_true")
+    parser.add_argument("--variants", action="store_true")
     parser.add_argument("--part", choices=("tuning", "held-out"), default="held-out")
     given = parser.parse_args()
     if given.measure == "recall":
-        recall(given.embeddings, given.part)
+        recall(given.embeddings, given.part, given.variants)
     else:
         speed(given.embeddings)
