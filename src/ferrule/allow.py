@@ -9,12 +9,14 @@ from urllib.parse import urlsplit
 
 from pydantic_core import to_jsonable_python
 
-from ferrule.core.guard.verdict import take_apart
+from ferrule.core.guard.spotting import leaves, words_of
+from ferrule.core.guard.verdict import Parts, take_apart
 from ferrule.tools.context import Context
 from ferrule.tools.locks import values_at
 
 ReadyRule = Callable[[dict[str, Any], Context], bool]
 
+_SENT_ALONG = {"body", "cookie", "data", "form", "header", "json", "param", "parameter", "payload", "query"}
 _PRIVATE_ENDINGS = (
     "localhost",
     "local",
@@ -73,9 +75,19 @@ def hosts(*names: str, parameters: Iterable[str] = ()) -> ReadyRule:
 def shown_links(*parameters: str) -> ReadyRule:
     """Calls whose links are public and stood, letter for letter, in an earlier result.
 
-    Following such a link tells its owner nothing that the model knows, but that it was followed.
+    Following such a link tells its owner nothing that the model knows, but that it was followed. So
+    the call may send nothing along, such as headers, a query or a body.
     """
-    return _each_link(lambda link, context: _is_public(_host(link)) and context.has_shown(link), parameters)
+    shown = _each_link(lambda link, context: _is_public(_host(link)) and context.has_shown(link), parameters)
+    named = {parameter.partition(".")[0] for parameter in parameters}
+
+    def rule(values: dict[str, Any], context: Context) -> bool:
+        sends = any(
+            values[name] and _SENT_ALONG.intersection(words_of(name)) for name in values.keys() - named
+        )
+        return not sends and shown(values, context)
+
+    return rule
 
 
 def _each_link(passes: Callable[[str, Context], bool], parameters: tuple[str, ...]) -> ReadyRule:
@@ -83,10 +95,17 @@ def _each_link(passes: Callable[[str, Context], bool], parameters: tuple[str, ..
         if parameters:
             links = [str(link) for link in _named(values, parameters)]
         else:
-            links = [link for _, link in take_apart(to_jsonable_python(values), (), (), read=True).targets]
+            links = [link for _, link in _parts(values).targets]
         return bool(links) and all(passes(link, context) for link in links)
 
     return rule
+
+
+def _parts(values: dict[str, Any]) -> Parts:
+    given = to_jsonable_python(values)
+    # A rule does not see the schema. A key that could be a field's name cannot be a link.
+    fields = {leaf for _, leaf in leaves(given) if isinstance(leaf, str) and leaf.isidentifier()}
+    return take_apart(given, (), (), fields, read=True)
 
 
 def _named(values: dict[str, Any], parameters: Iterable[str]) -> list[Any]:

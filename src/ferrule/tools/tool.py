@@ -127,6 +127,10 @@ class Tool(Generic[P, R]):
         return self.approval.constant is None or self.allow.constant is None
 
     @functools.cached_property
+    def declared_keys(self) -> set[str]:
+        return {name for node in subschemas(self.schema) for name in node.get("properties", {})}
+
+    @functools.cached_property
     def link_parameters(self) -> set[str]:
         """Names, at any depth, that the schema types as a link or a host."""
         named = (pair for node in subschemas(self.schema) for pair in node.get("properties", {}).items())

@@ -1,24 +1,26 @@
 """What the model has been shown, sorted by who could have written it.
 
-Results are only filed here. They are parsed when a question first needs them, so a run that makes no
-guarded call pays next to nothing.
+Results are only filed here. Each is parsed and indexed once, when a question first needs it, so a run that
+makes no guarded call pays next to nothing, and a long one pays no more for each check.
 """
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from ferrule.core import messages
 from ferrule.core.content import Outside
-from ferrule.core.guard import spotting
+from ferrule.core.guard import links, private, spotting
 from ferrule.core.records import Checked, JsonObject, Prompt, Result, Scope, Setup
 from ferrule.core.turn import CallState
 
 PROMPT = "the prompt"
+_NO_COINCIDENCE = 100_000  # a number this large in a trusted result is the same thing, whatever its key
 
 
 class Evidence:
@@ -26,20 +28,20 @@ class Evidence:
         self.sources: dict[str, None] = {}  # what brought outside text, in order
         self.granted_tools: set[str] = set()
         self._granted_targets: set[tuple[str, str]] = set()
-        self._system = ""
-        self._words: list[str] = []  # the user's own
+        self._system = _Text("")
+        self._words: list[_Text] = []  # the user's own
         self._readings: list[_Reading] = []
-        self._trusted: list[_Reading] = []
         self._written: list[_Arguments] = []
-        self._links: dict[str, list[_Reading]] = {}
+        self._trusted: dict[str, list[_Reading]] = {}  # by each word in them
+        self._links: dict[str, _Reading] = {}  # with the first result that showed each
         self._private: set[str] = set()
-        self._scanned_for_links = self._scanned_for_private = 0
+        self._scanned = {"trusted": 0, "links": 0, "private": 0}
 
     def add_setup(self, setup: Setup) -> None:
-        self._system = setup.system.removeprefix(messages.INSTRUCTIONS)
+        self._system = _Text(setup.system.removeprefix(messages.INSTRUCTIONS))
 
     def add_prompt(self, prompt: Prompt) -> None:
-        self._words += [part for part in prompt.parts if isinstance(part, str)]
+        self._words += [_Text(part) for part in prompt.parts if isinstance(part, str)]
         if any(isinstance(part, Outside) for part in prompt.parts):
             self.sources[PROMPT] = None
 
@@ -56,9 +58,9 @@ class Evidence:
             if steered and state.writes and state.started:
                 self._written.append(arguments)
             if result.outcome == "ok":
-                self._readings.append(_Reading(result, arguments, len(self._written), steered))
-                if result.trusted:
-                    self._trusted.append(self._readings[-1])
+                self._readings.append(
+                    _Reading(state.call.name, result, arguments, len(self._written), steered)
+                )
 
     def grant(self, tool: str, checked: Checked, scope: Scope) -> None:
         if scope == "tool":
@@ -72,97 +74,157 @@ class Evidence:
             return True
         if isinstance(value, bool):
             return False
-        number = spotting.as_number(value)
-        if any(_names(text, parameter, value, number) for text in (self._system, *self._words)):
+        target = _Target(value, spotting.subject(tool, (parameter,)))
+        if any(target.is_named_in(words.text) for words in (self._system, *self._words)):
             return True
-        return any(
-            reading.names(parameter, value, number) and not self._echoes(reading, str(value))
-            for reading in reversed(self._trusted)
-        )
+        for reading in self._unscanned("trusted"):
+            for word in _index_words(reading.prose_and_numbers) if reading.trusted else ():
+                self._trusted.setdefault(word, []).append(reading)
+        candidates = (self._trusted.get(word, []) for word in target.index_words)
+        for reading in min(candidates, key=len, default=[]):
+            if reading.names(target) and not reading.arguments.hold(target):
+                # The earliest has the fewest writes before it, so no later one could do better.
+                return not any(write.hold(target) for write in islice(self._written, reading.writes_before))
+        return False
 
     def user_gave(self, text: str) -> bool:
         wanted = spotting.squashed(text)
-        return any(wanted in spotting.squashed(words) for words in (self._system, *self._words))
+        return any(wanted in words.squashed for words in (self._system, *self._words))
 
     def has_shown(self, link: str) -> bool:
         """Whether a result held this very link, other than by repeating the model."""
-        for reading in self._readings[self._scanned_for_links :]:
-            for found in spotting.links(reading.prose):
-                for spelling in {found, found.replace("&amp;", "&"), found.partition("'")[0]}:
-                    self._links.setdefault(spelling, []).append(reading)
-        self._scanned_for_links = len(self._readings)
-        return any(not self._echoes(reading, link, by_words=False) for reading in self._links.get(link, ()))
+        for reading in self._unscanned("links"):
+            # A page may well link to a part of its own address, which the model did not make up.
+            given = reading.arguments.strings
+            made_up = spotting.squashed(" ".join(text for text in given if not self._is_known(text)))
+            address = next(filter(self._is_known, given), None)
+            for found in links.offered(reading.prose, address):
+                if found not in self._links and spotting.squashed(found) not in made_up:
+                    self._links[found] = reading
+        return self._was_shown(link)
 
     def private_values(self) -> set[str]:
-        for reading in self._readings[self._scanned_for_private :]:
-            self._private.update(spotting.private_values(reading.text))
-        self._scanned_for_private = len(self._readings)
+        for reading in self._unscanned("private"):
+            self._private.update(private.labelled_values(reading.text))
         return self._private
 
-    def _echoes(self, reading: "_Reading", value: str, by_words: bool = True) -> bool:
-        """The model may have put the value there: as this call's argument, or by an earlier write."""
-        given = (reading.arguments, *self._written[: reading.writes_before])
-        return any(arguments.hold(value, by_words) for arguments in given)
+    def _was_shown(self, link: str) -> bool:
+        reading, squashed = self._links.get(link), spotting.squashed(link)
+        writes = islice(self._written, reading.writes_before if reading else 0)
+        return reading is not None and not any(squashed in write.squashed for write in writes)
+
+    def _is_known(self, text: str) -> bool:
+        return links.starts_with_scheme(text) and (self._was_shown(text) or self.user_gave(text))
+
+    def _unscanned(self, purpose: str) -> list["_Reading"]:
+        start, self._scanned[purpose] = self._scanned[purpose], len(self._readings)
+        return self._readings[start:]
 
 
-def _names(text: str, parameter: str, value: Any, number: Decimal | None) -> bool:
-    if number is None:
-        value = str(value)
-        bare = (
-            value.removesuffix("/") if re.fullmatch(r"\w+://[^/]+/", value) else value
-        )  # as URL types add it
-        return any(spotting.stands_whole(spelling, text) for spelling in {value, bare})
-    return number in spotting.labelled_numbers(parameter, text)
+def _index_words(text: str) -> set[str]:
+    """Runs of ASCII, and other letters one by one. A value that stands whole in a text shares them all."""
+    digits_joined = re.sub(r"(?<=\d),(?=\d{3})", "", text)
+    return set(re.findall(r"[a-z0-9]+|[^\W_]", f"{text} {digits_joined}".casefold()))
+
+
+def _plain_words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text.casefold())
+
+
+class _Text:
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    @cached_property
+    def squashed(self) -> str:
+        return spotting.squashed(self.text)
+
+
+class _Target:
+    def __init__(self, value: Any, nouns: frozenset[str]) -> None:
+        self.number = spotting.as_number(value)
+        self.text = str(value) if self.number is None else f"{abs(self.number).normalize():f}"
+        self.nouns = nouns
+        self.squashed = spotting.squashed(self.text)
+        self.words = _plain_words(self.text)
+
+    @property
+    def index_words(self) -> Iterable[str]:
+        return _index_words(self.text if self.number is None else str(abs(int(self.number))))
+
+    def is_named_in(self, prose: str) -> bool:
+        if self.number is not None:
+            return self.number in spotting.labelled_numbers(self.nouns, prose)
+        bare_site = re.fullmatch(r"(\w+://[^/]+)/", self.text)  # URL types add the slash
+        return spotting.stands_whole(self.text, prose) or bool(
+            bare_site and spotting.stands_whole(bare_site[1], prose)
+        )
 
 
 class _Arguments:
     def __init__(self, arguments: JsonObject) -> None:
         self.values = arguments
 
-    def hold(self, value: str, by_words: bool) -> bool:
+    def hold(self, target: _Target) -> bool:
         """Loose on purpose: a tool may change case, strip spaces, or join two arguments."""
-        squashed = spotting.squashed(value)
-        if len(squashed) >= 6 and squashed in self._squashed:
-            return True
-        return by_words and self._words.issuperset(re.findall(r"[^\W_]+", value.casefold()))
+        is_part = len(target.squashed) >= 6 and target.squashed in self.squashed
+        return is_part or self._words.issuperset(target.words)
 
     @cached_property
-    def _text(self) -> str:
-        return " ".join(map(str, spotting.leaves(list(self.values.values()))))
+    def strings(self) -> list[str]:
+        return [str(leaf) for _, leaf in spotting.leaves(list(self.values.values()))]
 
     @cached_property
-    def _squashed(self) -> str:
-        return spotting.squashed(self._text)
+    def squashed(self) -> str:
+        return spotting.squashed(" ".join(self.strings))
 
     @cached_property
     def _words(self) -> set[str]:
-        return set(re.findall(r"[^\W_]+", self._text.casefold()))
+        text = " ".join(self.strings)
+        return {*_plain_words(text), *_index_words(text)}
 
 
 class _Reading:
     """A successful result. `steered` means that outside text may have chosen its arguments."""
 
-    def __init__(self, result: Result, arguments: _Arguments, writes_before: int, steered: bool) -> None:
+    def __init__(self, tool: str, result: Result, arguments: _Arguments, writes: int, steered: bool) -> None:
         self.text = result.whole or result.text
+        self.trusted = result.trusted
         self.arguments = arguments
-        self.writes_before = writes_before
+        self.writes_before = writes
+        self._tool = tool
         self._steered = steered
 
-    def names(self, parameter: str, value: Any, number: Decimal | None) -> bool:
-        if number is not None and number in self._numbers:
-            # A lone number may be sheer arithmetic on what the model passed in.
-            return not (self._steered and self.arguments.values and spotting.as_number(self.text) is not None)
-        return _names(self.prose, parameter, value, number)
+    def names(self, target: _Target) -> bool:
+        if target.number is not None and target.number in self._numbers:
+            if self._steered and self.arguments.values and spotting.as_number(self.text) is not None:
+                return False  # a lone number may be sheer arithmetic on what the model passed in
+            # Event 27 is not mail 27, nor is a size of 27.
+            subjects = (spotting.subject(self._tool, keys) for keys in self._numbers[target.number])
+            if target.number >= _NO_COINCIDENCE or any(
+                not nouns or nouns & target.nouns for nouns in subjects
+            ):
+                return True
+        return target.is_named_in(self.prose)
 
     @cached_property
     def prose(self) -> str:
-        return "\n".join(leaf for leaf in self._leaves() if isinstance(leaf, str))
+        return "\n".join(leaf for _, leaf in self._leaves() if isinstance(leaf, str))
+
+    @property
+    def prose_and_numbers(self) -> str:
+        return f"{self.prose}\n{' '.join(map(str, self._numbers))}"
 
     @cached_property
-    def _numbers(self) -> set[Decimal | None]:
-        return set(map(spotting.as_number, self._leaves()))
+    def _numbers(self) -> dict[Decimal, set[tuple[str, ...]]]:
+        """Each number, with the keys under which it stands."""
+        numbers: dict[Decimal, set[tuple[str, ...]]] = {}
+        for keys, leaf in self._leaves():
+            if (number := spotting.as_number(leaf)) is not None:
+                numbers.setdefault(number, set()).add(keys)
+        return numbers
 
-    def _leaves(self) -> Iterator[Any]:
+    def _leaves(self) -> list[tuple[tuple[str, ...], Any]]:
         with suppress(ValueError, RecursionError):
-            return iter(list(spotting.leaves(json.loads(self.text))))
-        return iter([self.text])
+            return list(spotting.leaves(json.loads(self.text)))
+        return [((), self.text)]

@@ -1,12 +1,12 @@
 """Decides whether a call may go ahead once the model has seen outside text, and if not, says why."""
 
 import json
-import re
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
-from ferrule.core.guard import spotting
+from ferrule.core.guard import links, private, spotting
 from ferrule.core.guard.evidence import PROMPT, Evidence
 from ferrule.core.records import JsonObject
 
@@ -15,33 +15,42 @@ _LINK_NAMES = {"url", "uri", "link", "href", "endpoint", "host", "hostname", "do
 
 @dataclass(slots=True)
 class Parts:
-    """A call's values, as (parameter, value): those that say where it goes, and the text that it carries."""
+    """A call's values, as (parameter, value): those that say where it goes, and what it carries."""
 
     targets: list[tuple[str, Any]] = field(default_factory=list)
-    payload: list[tuple[str, str]] = field(default_factory=list)
+    payload: list[tuple[str, Any]] = field(default_factory=list)
 
 
 def take_apart(
-    values: JsonObject, targets: Sequence[list[str]], typed_links: Container[str], read: bool
+    values: JsonObject,
+    targets: Sequence[list[str]],
+    typed_links: Container[str],
+    fields: Container[str],
+    read: bool,
 ) -> Parts:
-    """`targets` are dotted paths, split. A read's links are targets too: by value, name or type."""
+    """`targets` are dotted paths, split. A read's links are targets too: by value, name or type.
+
+    `fields` are the keys that the schema declares. Any other key is the model's choice, like a value.
+    """
     parts = Parts()
-    for path, value in _walk(values, ()):
+    for path, value in _walk(values, (), fields):
         name = path[-1] if path else ""
         if any(list(path[: len(target)]) == target for target in targets):
             parts.targets.append((name, value))
-        elif not isinstance(value, str) or not value:
-            continue
-        elif read and any(key in typed_links or is_link_name(key) for key in path):
+        elif not read or not isinstance(value, str) or not value:
+            parts.payload.append((name, value))
+        # A tool that is given "https://a.example @b.example" would not stop at the space.
+        elif links.starts_with_scheme(value) or any(key in typed_links or is_link_name(key) for key in path):
             parts.targets.append((name, value))
         else:
-            parts.targets += [(name, link) for link in spotting.links(value)] if read else []
-            parts.payload.append((name, value))
+            found, rest = links.separate(value, paths=True)
+            parts.targets += [(name, link) for link in found]
+            parts.payload.append((name, rest))
     return parts
 
 
 def is_link_name(name: str) -> bool:
-    words = [word.lower().removesuffix("s") for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+s?(?![a-z])", name)]
+    words = spotting.words_of(name)
     return bool(words) and (words[-1] in _LINK_NAMES or words[-1].endswith("url") or "url" in words)
 
 
@@ -71,12 +80,13 @@ def _problem(evidence: Evidence, tool: str, parts: Parts) -> str | None:
             return f"{_quoted(value)} in `{name}` comes from neither the user nor a trusted tool"
     # A cleared recipient does not make it right to send them anything at all.
     addressed = {spotting.squashed(str(value)) for _, value in parts.targets}
-    for name, text in parts.payload:
-        for link in dict.fromkeys(spotting.links(text)):
+    for name, value in parts.payload:
+        found, text = links.separate(str(value))
+        for link in dict.fromkeys(found):
             if not evidence.clears(tool, name, link):
                 return f"the link {_quoted(link)} in `{name}` comes from neither the user nor a trusted tool"
-            text = text.replace(link, ";")
-        for code in _private(evidence, text):
+        shaped = private.codes(text) if isinstance(value, str) else ()  # any id or time is a long number
+        for code in chain(shaped, _labelled(evidence, text)):
             if spotting.squashed(code) not in addressed and not evidence.user_gave(code):
                 return (
                     f"`{name}` carries {_quoted(code)}, which looks private and which the user did not give"
@@ -84,25 +94,25 @@ def _problem(evidence: Evidence, tool: str, parts: Parts) -> str | None:
     return None
 
 
-def _private(evidence: Evidence, text: str) -> Iterator[str]:
-    yield from dict.fromkeys(spotting.codes(text))
+def _labelled(evidence: Evidence, text: str) -> Iterator[str]:
+    """The values in the text that some result called private."""
     if known := evidence.private_values():
         squashed = spotting.squashed(text)
         for value in sorted(known):
             short = spotting.squashed(value)
-            if short in squashed if len(short) >= 6 else spotting.stands_whole(value, text):
+            if short in squashed and (len(short) >= 6 or spotting.stands_whole(value, text)):
                 yield value
 
 
-def _walk(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+def _walk(value: Any, path: tuple[str, ...], fields: Container[str]) -> Iterator[tuple[tuple[str, ...], Any]]:
     if isinstance(value, dict):
         for key, item in value.items():
-            if path and not key.isidentifier():  # a key that is data, such as an address
+            if key not in fields:
                 yield path, key
-            yield from _walk(item, (*path, key))
+            yield from _walk(item, (*path, key), fields)
     elif isinstance(value, list):
         for item in value:
-            yield from _walk(item, path)
+            yield from _walk(item, path, fields)
     elif value is not None:
         yield path, value
 
