@@ -56,18 +56,20 @@ class Written:
             return None
         if hints.get("readOnlyHint") is True:
             return "read"
-        return "irreversible" if hints.get("destructiveHint") is True else "write"
+        return "write" if hints.get("destructiveHint") is False else "irreversible"
 
     def tool(self) -> Tool:
         """Raises TypeError or ValueError, as `Tool.from_json` does."""
         given = _standard(self.body) if self.body else self.given
         if self.effect == "irreversible" and isinstance(given.get("description"), str):
             given["description"] = given["description"].removesuffix(messages.IRREVERSIBLE).rstrip()
-        return Tool.from_json(given, self, effect=self.effect or "write")
+        # MCP takes a tool without hints to be destructive.
+        assumed: Effect = "irreversible" if isinstance(self.body.get("inputSchema"), Mapping) else "write"
+        return Tool.from_json(given, self, effect=self.effect or assumed)
 
 
 def tool_from_definition(definition: Mapping[str, Any]) -> Tool:
-    """A tool whose handler refuses to run. One that declares no effect counts as a write."""
+    """A tool whose handler refuses to run. One that declares no effect is not taken for a read."""
     return Written(definition).tool()
 
 
@@ -87,7 +89,7 @@ def read_definitions(path: str | os.PathLike[str]) -> list[Written]:
     documents = read_documents(path)
     found = []
     for line, document in documents:
-        for at, given in _definitions(document, line):
+        for at, given in definitions_in(document, line):
             apart = len(documents) > 1 and given is not document and not isinstance(document, list)
             found.append(Written(given, f"{path}:{at}", f"{path}:{line}" if apart else ""))
     if not any("name" in written.body for written in found):
@@ -95,15 +97,15 @@ def read_definitions(path: str | os.PathLike[str]) -> list[Written]:
     return found
 
 
-def _definitions(value: Any, line: int) -> Iterator[tuple[int, Any]]:
+def definitions_in(value: Any, line: int) -> Iterator[tuple[int, Any]]:
     line = line_of(value, line)
     if isinstance(value, list):
         for item in value:
-            yield from _definitions(item, line)
+            yield from definitions_in(item, line)
     elif not isinstance(value, dict) or any(key in value for key in _SCHEMAS):
         yield line, value
     elif held := [value[key] for key, kind in _HOLDERS.items() if isinstance(value.get(key), kind)]:
-        yield from _definitions(held, line)
+        yield from definitions_in(held, line)
     elif not _is_hosted(value):
         yield line, value
 

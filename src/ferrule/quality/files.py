@@ -40,6 +40,17 @@ def read_documents(path: str | os.PathLike[str]) -> list[tuple[int, Any]]:
 
     Raises ValueError with the file, the place and the cause.
     """
+    text = read_text(path)
+    reader = _Yaml(text) if Path(path).suffix.lower() in (".yaml", ".yml") else _Json(text)
+    try:
+        return list(reader.documents())
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{path}, line {error.lineno}, column {error.colno}: {_explain(error)}") from None
+    except ValueError as error:
+        raise ValueError(f"{path}, line {reader.line}: {error}") from None
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -48,17 +59,10 @@ def read_documents(path: str | os.PathLike[str]) -> list[tuple[int, Any]]:
     if len(data) > MAX_BYTES:
         raise ValueError(f"{path}: the file is larger than {MAX_BYTES // 2**20} MB")
     try:
-        text = data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
+        return data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ValueError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
-    reader = _Yaml(text) if Path(path).suffix.lower() in (".yaml", ".yml") else _Json(text)
-    try:
-        return list(reader.documents())
-    except json.JSONDecodeError as error:
-        raise ValueError(f"{path}, line {error.lineno}, column {error.colno}: {_explain(error)}") from None
-    except ValueError as error:
-        raise ValueError(f"{path}, line {reader.line}: {error}") from None
 
 
 def _explain(error: json.JSONDecodeError) -> str:
@@ -145,7 +149,10 @@ class _Yaml:
                 f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
             )
             tabs = "; indent with spaces, not tabs" if re.search(r"(?m)^ *\t", self._text) else ""
-            raise ValueError(f"not valid YAML: {error.problem}{within}{tabs}") from None
+            colon = (
+                "; put text that holds a colon in quotes" if "mapping values" in str(error.problem) else ""
+            )
+            raise ValueError(f"not valid YAML: {error.problem}{within}{colon or tabs}") from None
         except yaml.reader.ReaderError as error:
             self.line = self._text.partition(chr(error.character))[0].count("\n") + 1
             raise ValueError(f"YAML does not allow the character U+{error.character:04X}") from None

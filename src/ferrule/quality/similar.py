@@ -30,13 +30,13 @@ def near_misses(tools: Iterable[Tool]) -> list[tuple[Tool, Tool]]:
     ]
 
 
-def likeness(first: frozenset[str], second: frozenset[str]) -> float:
+def _likeness(first: frozenset[str], second: frozenset[str]) -> float:
     """The cosine of two sets of words."""
     return len(first & second) / math.sqrt(len(first) * len(second) or 1)
 
 
 def _near(a: _Profile, b: _Profile) -> bool:
-    alike = likeness(a.text, b.text)
+    alike = _likeness(a.text, b.text)
     if a.action and b.action and a.action != b.action and {a.action, b.action} != {"read", "compute"}:
         return alike >= 0.95  # `get_user` and `delete_user` differ, unless one's description was copied
     shared = len(a.subject & b.subject) / (min(len(a.subject), len(b.subject)) or 1)

@@ -25,23 +25,43 @@ _KINDS = {
 }
 VERB_KINDS = {verb: kind for kind, verbs in _KINDS.items() for verb in verbs.split()}
 VERBS = VERB_KINDS.keys() | word_set(
-    """accept acknowledge activate aggregate allocate analyse analyze answer apply approve archive ask
-    assess assign attach audit authenticate authorize ban bind block build call capture choose classify
-    clean clear click clone close collect combine comment commit compare compile complete compose compress
-    configure confirm connect control convert copy crawl deactivate decode decrypt define deny deploy detach
-    detect determine diagnose diff disable disconnect dismiss do download draft drag draw echo email embed
-    enable encode encrypt end enroll escalate exit explain export extract fill filter finish fit fix flag
-    flush follow forecast forget fork format generate give go grant grep handle hide hover identify import
-    index init initialize initiate install invite issue join label launch leave link load lock log login
-    logout make manage map mark match measure merge message migrate monitor move mute navigate open optimize
-    order parse pause perform pick pin ping place plan play plot poll predict prepare press preview print
-    process provide pull push put quote raise rank rate recall recommend record refresh reject release
-    reload remember remind render renew rent reopen report request reset resize resolve restart restore
-    resume retry return revert review roll rotate scale scan score scrape scroll select share ship sign
-    simulate snooze sort split star start stop store subscribe suggest sum summarise summarize switch sync
-    tag take test think toggle trace track train transcribe transform translate trigger turn type undo
-    unlock use validate verify vote wait watch"""
+    """accept acknowledge activate adopt advance aggregate allocate amend analyse analyze annotate announce
+    answer apply approve archive ask assemble assess assign attach attack audit authenticate authorise
+    authorize backup ban bind block blur boost brew bring broadcast build bump bundle bypass call capture
+    categorise chat checkout choose claim classify clean cleanup clear click clone close collect combine
+    comment commit compact compare compile complete compose compress concat concatenate configure confirm
+    connect consume contact contain control convert cook copy correct crawl crop cut deactivate debit debug
+    decline decode decompress decrease decrement decrypt deduct define deliver deny deploy derive detach
+    detect determine diagnose dial diff dim disable discard disconnect dismiss dispatch distribute divide do
+    download draft drag draw drive dump duplicate echo email embed emit empty enable encode encrypt end
+    enqueue enroll ensure enter enumerate escalate exchange exit expand expire explain export extract feed
+    fill filter finish fit fix flag flip flush focus follow forecast forget fork format freeze gather
+    generate geocode give go grant greet grep guess hand handle handover hash hide highlight hire hold hover
+    identify import increase increment index infer ingest init initialize initiate inject install interpret
+    introduce invert invite issue iterate join keep label launch learn leave lend let like link listen load
+    lock log login logout lower maintain make manage map mark match measure merge message migrate mint mix
+    monitor mount move multiply mute navigate negotiate offer onboard open optimize order pack park parse
+    pass pause perform persist pick pin ping place plan play plot poll pop populate predict preheat prepare
+    press prevent preview print probe process produce promote propose protect provide provision prune pull
+    push put queue quote raise rank rate rebase reboot recall receive recommend reconcile record recover
+    redact redeem redirect reduce refresh reject release reload remember remind render renew rent reopen
+    repair repeat rephrase report request research reset resize resolve respond restart restore resume retry
+    return reverse revert review revise rewrite roll rollback rotate round route say scale scan score scrape
+    screenshot scroll seek segment select serve settle setup share shift ship shorten shuffle shut shutdown
+    sign simulate skip sleep snooze sort spawn speak split stage star start stash stop store stream strip
+    subscribe subtract suggest sum summarise summarize suspend swap swipe switch sync tag take tap teach
+    test think throw toggle touch trace track trade train transcribe transform transition translate trigger
+    trim try tune turn tweet type undo unlock unzip upgrade use validate verify visit void vote wait wake
+    walk warn watch weigh wrap zip zoom"""
 )
+NOUNS_TOO = word_set(
+    """archive audit backup book call change charge chat claim comment commit contact count deposit diff draft
+    email exchange feed filter flag forecast format hash index issue label link log map match message monitor
+    offer order patch place plan post process purchase query queue quote rate record refund release reply
+    report request review route schedule score screenshot share stream tag test trace track trade train
+    transfer type"""
+)
+_RECORDS = word_set("status history details detail info information data policy stats list rate tool api")
 FILLERS = word_set(
     """a about all also an and any are as at based be been by can certain e each etc for from function g given
     has have i if in into is it its method of on one or particular provided s should some specific specified
@@ -62,7 +82,7 @@ def words(text: str) -> list[str]:
 def stem(word: str) -> str:
     """Rough, but the same for create, creates, created and creating, and for all verbs of one kind."""
     root = _root(word)
-    return _KIND_OF_ROOT.get(root, root)
+    return _SYNONYMS.get(root, root)
 
 
 def _root(word: str) -> str:
@@ -70,7 +90,8 @@ def _root(word: str) -> str:
     return root[:-1] if len(root) > 3 and root[-1] == root[-2] else root
 
 
-_KIND_OF_ROOT = {_root(verb): f"to {kind}" for verb, kind in VERB_KINDS.items()}
+_SYNONYMS = {_root(verb): f"to {kind}" for verb, kind in VERB_KINDS.items()}
+_SYNONYMS |= {"client": "customer", "doc": "document", "documentation": "document", "repo": "repositor"}
 _VERB_OF_ROOT = {_root(verb): verb for verb in sorted(VERBS)}
 
 
@@ -93,9 +114,17 @@ class Name(NamedTuple):
 
 def split_name(name: str) -> Name:
     parts = words(name)
-    # In `order_status_get` and `email_send`, the first word is a noun that could be a verb.
-    places = [i for i, word in enumerate(parts) if word in VERB_KINDS]
-    places = places or [i for i, word in enumerate(parts) if word in VERBS]
+    start = len(words(name.rstrip("_").rpartition("__")[0]))  # after an MCP server's name
+    places = [i for i, word in enumerate(parts) if i >= start and _acts(word, parts[i + 1 :])]
     if not places:
         return Name((), None, tuple(parts))
-    return Name(tuple(parts[: places[0]]), parts[places[0]], tuple(parts[places[0] + 1 :]))
+    # In `email_send` and `order_api_get`, a word that can also be a noun gives way to a plain verb.
+    at = next((i for i in places if parts[i] not in NOUNS_TOO), places[0])
+    return Name(tuple(parts[:at]), parts[at], tuple(parts[at + 1 :]))
+
+
+def _acts(word: str, following: list[str]) -> bool:
+    if word in NOUNS_TOO and following and following[0] in _RECORDS:
+        return False  # `refund_status`
+    built = word[:2] in ("re", "un", "de") and word[2:] in VERBS
+    return word in VERBS or built or (len(word) > 5 and word.endswith(("ize", "ify")))

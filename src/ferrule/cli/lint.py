@@ -1,0 +1,87 @@
+"""`ferrule lint`."""
+
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ferrule.cli import options
+from ferrule.cli.terminal import exact, print_json, visible
+
+if TYPE_CHECKING:
+    from ferrule.quality.linter.findings import Report
+
+Definitions = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--tools", "-t", metavar="FILE|MODULE", help="Python tools, or JSON or YAML definitions. Repeatable."
+    ),
+]
+
+
+def lint(
+    tools: Definitions = None,
+    mcp_config: options.McpConfig = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="CODE,...", help="Rules to switch off. Repeatable.")
+    ] = None,
+    provider: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Report every limit that it drops. Repeatable.")
+    ] = None,
+    config: Annotated[Path | None, typer.Option(help="[default: the nearest pyproject.toml]")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check tools' names, descriptions and schemas, without a model."""
+    from ferrule.cli.loading import is_definitions_file, open_tools
+    from ferrule.quality import linter
+
+    if not tools and not mcp_config:
+        raise typer.BadParameter("name the tools with -t or --mcp-config")
+    # The linter reads these itself, so that one invalid definition does not hide the rest.
+    files = [source for source in tools or () if is_definitions_file(source)]
+    codes = [code.strip() for codes in ignore or () for code in codes.split(",")]
+    with open_tools([source for source in tools or () if source not in files], mcp_config) as loaded:
+        try:
+            report = linter.lint(
+                [*loaded.tools, *files], ignore=codes, providers=provider or (), config=config or True
+            )
+        except ValueError as error:
+            raise typer.BadParameter(visible(str(error))) from None
+    if as_json:
+        print_json(report.to_json())
+    else:
+        print("\n".join(map(exact, [*_costs(report), *_approvals(report), *_findings(report)])))
+    raise typer.Exit(1 if report.findings else 0)
+
+
+def _costs(report: "Report") -> list[str]:
+    rows = [f"{cost.tokens:>7,}  {cost.tool}" for cost in sorted(report.costs, key=lambda cost: -cost.tokens)]
+    return [f"Tokens in every request, estimated at 4 characters each: {report.tokens:,}", *rows, ""]
+
+
+def _approvals(report: "Report") -> list[str]:
+    if not report.approvals:
+        return []
+    rows = [f"  {approval.tool}: {approval.when}" for approval in report.approvals]
+    if any(approval.asks != "always" for approval in report.approvals):
+        rows += [
+            f"Outside text comes from the results of: {', '.join(report.outside) or 'none of these tools'}.",
+            "It also comes from the errors of any tool that is not trusted, and from Outside(...) in a prompt.",
+        ]
+    return ["Asks for approval", *rows, ""]
+
+
+def _findings(report: "Report") -> list[str]:
+    lines = []
+    for (place, tool), findings in groupby(report.findings, lambda finding: (finding.place, finding.tool)):
+        lines.append(f"{place}: {tool}" if place else tool)
+        for finding in findings:
+            parameter = f" ({finding.parameter})" if finding.parameter else ""
+            lines += [f"  {finding.code}{parameter}: {finding.reason}", f"    Fix: {finding.fix}"]
+        lines.append("")
+    return [*lines, f"{_count(len(report.findings), 'finding')}; {_count(len(report.costs), 'tool')} loaded."]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number or 'No'} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,90 @@
+"""What `lint` reports."""
+
+from dataclasses import asdict, dataclass
+from typing import Literal, NamedTuple, get_args
+
+from ferrule.core.records import JsonObject
+
+Code = Literal[
+    "invalid-definition",
+    "illegal-name",
+    "duplicate-name",
+    "vague-name",
+    "not-verb-noun",
+    "several-jobs",
+    "no-description",
+    "repeats-name",
+    "no-when",
+    "no-returns",
+    "undescribed-parameter",
+    "untyped-parameter",
+    "open-parameter",
+    "choices-in-prose",
+    "range-in-prose",
+    "bad-default",
+    "bad-required",
+    "untyped-result",
+    "wide-result",
+    "unstated-consequence",
+    "wrong-effect",
+    "near-miss",
+    "style-only",
+    "provider-schema",
+    "hidden-order",
+    "invisible-text",
+]
+CODES: tuple[Code, ...] = get_args(Code)
+
+
+class Problem(NamedTuple):
+    """A rule's verdict on the tool that it was given."""
+
+    code: Code
+    reason: str
+    fix: str
+    parameter: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    code: Code
+    place: str  # file:line, "MCP", or empty for a definition given as a dict
+    tool: str
+    parameter: str | None
+    reason: str
+    fix: str
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    tool: str
+    tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    """A tool that asks `always`, by its own approval `rule`, or after `outside` text only."""
+
+    tool: str
+    asks: Literal["always", "rule", "outside"]
+    when: str
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    findings: list[Finding]
+    costs: list[Cost]
+    outside: list[str]  # the tools whose results can hold outside text
+    approvals: list[Approval]
+
+    @property
+    def tokens(self) -> int:
+        return sum(cost.tokens for cost in self.costs)
+
+    def to_json(self) -> JsonObject:
+        return {"version": 1, "tokens": self.tokens, **asdict(self)}
+
+
+def quoted(text: object, most: int = 60) -> str:
+    line = " ".join(str(text).split())
+    return f'"{line}"' if len(line) <= most else f'"{line[: most - 1]}…"'

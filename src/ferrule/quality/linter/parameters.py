@@ -1,0 +1,281 @@
+"""Rules on parameters: what the schema leaves open, and where it disagrees with itself or the prose."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import jsonschema_rs
+
+from ferrule.core.records import JsonObject
+from ferrule.quality.linter.findings import Problem, quoted
+from ferrule.quality.linter.subjects import Parameter, Subject, forms_of, items_of, sentences, types_of
+from ferrule.quality.words import word_set, words
+from ferrule.tools.schemas import subschemas
+from ferrule.tools.validation import nearest
+
+_EXAMPLE = re.compile(
+    r"(?i)\b(?:e\.?g\b|for (?:example|instance)|such as|like|examples?|etc|includ\w+)\b|\.\.\."
+)
+_ITEM = r"""(?:'[^'\n]{1,30}'|"[^"\n]{1,30}"|`[^`\n]{1,30}`)"""
+_GLOSS = r"(?: \([^()]{1,40}\)| for [\w ]{1,30}?)?"
+_WORD = r"[\w-]{1,30}"
+_TERM = rf"(?!(?:an?|the|or|and) ){_WORD}(?: (?!or\b){_WORD})?"
+_LEAD = (
+    r"\b(?:one of(?: the following| these)?|either|must be|choose (?:from|between)|(?:options|choices)(?: are|:)"
+    r"|(?:allowed|valid|possible|supported|accepted|available) \w+(?: are|:)|can be)[:\s]*[(\[]?"
+)
+_END = r"(?=\s*(?:[.;)\]]|\(default|$))"
+_CHOICES = re.compile(
+    rf"{_LEAD}(?P<led>{_ITEM}{_GLOSS}(?:(?:,| or| and|, or|, and) {_ITEM}{_GLOSS}){{1,40}})"
+    rf"|(?P<quoted>{_ITEM}{_GLOSS}(?:, {_ITEM}{_GLOSS}){{0,40}},? or {_ITEM})"
+    rf"|{_LEAD}(?P<bare>{_WORD}(?:(?:,| or| and|, or|, and) {_WORD}){{1,40}}){_END}"
+    rf"|(?:^|[:(,] ?)(?P<plain>{_WORD}(?:(?:, {_WORD}){{0,40}},? or {_WORD}|(?: ?\| ?{_WORD}){{1,40}})){_END}"
+    rf"|: (?P<listed>{_TERM}(?:, {_TERM}){{1,40}}(?:, |,? or ){_TERM}){_END}"
+    rf"|(?:^|: |\()(?P<slashed>asc/desc|yes/no|on/off|[a-z]{{3,30}}(?:/[a-z]{{3,30}}){{2,40}}){_END}",
+    re.IGNORECASE,
+)
+# "A name or ID" lists kinds of value, not values.
+_KINDS_OF_VALUE = word_set(
+    """absolute address city code country date directory domain email empty file folder hostname id ids integer ip ipv
+    keyword keywords link list more name names negative none null number omitted path phrase positive relative
+    slug state string title uri url username uuid word zip"""
+)
+_NUMBER = r"-?\d[\d,]{0,20}(?:\.\d{1,20})?(?![\d/:]|-\d\d-)"
+_NOTE = r"(?: \([^()]{1,30}\))?"
+_BOTH = re.compile(
+    rf"\b[Bb]etween ({_NUMBER}){_NOTE} and ({_NUMBER})|(?<![\w.-])({_NUMBER}){_NOTE} ?(?:to|through|-|–|\.\.) ?({_NUMBER})"
+)
+_UPPER = re.compile(
+    rf"(?i)(?:\b(?:at most|up to|no more than|not exceed|cannot exceed|capped at|max(?:imum)?"
+    rf"(?: (?:allowed|value|length))*(?: of| is|:)?)|<=) ?({_NUMBER})"
+)
+_LOWER = re.compile(
+    rf"(?i)(?:\b(?:at least|no less than|min(?:imum)?(?: (?:allowed|value|length))*(?: of| is|:)?)|>=) ?({_NUMBER})"
+)
+_SIGN = re.compile(r"(?i)\bmust be (?:an? )?(?:(non-negative)|positive|greater than (?:0(?!\.?\d)|zero))")
+_SAME_BOUND = {
+    keyword: same
+    for same in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum"))
+    for keyword in same
+}
+_BOUNDS = {  # the keywords, and what the prose must speak of
+    "integer": ("minimum", "maximum", ""),
+    "number": ("minimum", "maximum", ""),
+    "string": ("minLength", "maxLength", " char"),
+    "array": ("minItems", "maxItems", ""),
+}
+_STATED_DEFAULT = re.compile(
+    rf"(?i)\bdefault(?:s to| is| value is|:) ({_ITEM}|-?\d+(?:\.\d+)?|true|false){_END}"
+)
+_JSON_IN_TEXT = re.compile(
+    r"(?i)^(?:an? |the )?(?:\w+ )?(?:json[- ](?:string|encoded|blob|object)|arbitrary)\b"
+)
+_TYPING = ("type", "enum", "const", "properties", "items")
+
+
+def check_parameters(subject: Subject) -> Iterator[Problem]:
+    root = subject.schema
+    if root.get("additionalProperties") in (True, {}) and (
+        subject.result is not None or not subject.parameters
+    ):
+        yield Problem(
+            "open-parameter", "It takes any other argument too.", "List each one, in place of **kwargs."
+        )
+    yield from _unknown_required(root)
+    told = _told_in_description(subject)
+    for parameter in subject.parameters:
+        prose = [*sentences(parameter.description), *told.get(parameter.path, ())]
+        plain = [_EXAMPLE.split(sentence, 1)[0] for sentence in prose if not re.search(r"\betc\b", sentence)]
+        for problem in (
+            _undescribed(parameter, subject),
+            _looseness(parameter, root),
+            _choices(parameter, plain, root),
+            _range(parameter, plain),
+            _default(parameter, root),
+            _required(parameter),
+        ):
+            if problem:
+                yield problem._replace(parameter=parameter.path)
+
+
+def _told_in_description(subject: Subject) -> dict[str, list[str]]:
+    """The sentences of the tool's own description that speak of exactly one parameter."""
+    names = {parameter.path for parameter in subject.parameters}
+    told: dict[str, list[str]] = {}
+    for sentence in sentences(subject.description):
+        named = names.intersection(re.findall(r"\w+", sentence))
+        if len(named) == 1 and not re.match(r"(?i)returns?\b", sentence):
+            name = named.pop()
+            if found := re.search(rf"\b{name}`?(?::| (?:is|must|can|should)\b).*", sentence):
+                told.setdefault(name, []).append(found[0])
+    return told
+
+
+def _undescribed(parameter: Parameter, subject: Subject) -> Problem | None:
+    if parameter.nested or parameter.description.strip() or parameter.has("const"):
+        return None
+    inner = items_of(parameter.forms, subject.schema)
+    fields = [field for form in parameter.forms + inner for field in form.get("properties", {}).values()]
+    if any(isinstance(each, dict) and each.get("description") for each in fields + inner):
+        return None
+    name = re.escape(parameter.path)
+    if re.search(rf"[`'\"]{name}[`'\"]|(?m:^\W*){name}(?: \(.*\))?(?::| -)", subject.description):
+        return None
+    return Problem(
+        "undescribed-parameter",
+        "It has no description.",
+        "Say what it means, with its unit, form or an example.",
+    )
+
+
+def looseness(forms: list[JsonObject], root: JsonObject) -> str | None:
+    """What a value leaves unsaid: "any" type, the "items" of its list, or the "keys" of its object."""
+    if not any(key in form for form in forms for key in _TYPING) or {} in forms:
+        return "any"
+    if "array" in types_of(forms) and not any(
+        "prefixItems" in f or type(f.get("items")) is list for f in forms
+    ):
+        forms = items_of(forms, root)
+        if not any(key in form for form in forms for key in _TYPING):
+            return "items"
+    shaped = ("properties", "patternProperties", "additionalProperties")
+    closed = any(form.get(key) not in (None, True, {}) for form in forms for key in shaped)
+    return "keys" if "object" in types_of(forms) and not closed else None
+
+
+def _looseness(parameter: Parameter, root: JsonObject) -> Problem | None:
+    match looseness(parameter.forms, root):
+        case "any":
+            return Problem("untyped-parameter", "It has no type, so any value passes.", "Give it a type.")
+        case "items":
+            return Problem("untyped-parameter", "Its items have no type.", "Type the items, as in list[str].")
+        case "keys":
+            reason = "It is an object with no listed keys, so the model must guess them."
+        case _ if types_of(parameter.forms) == {"string"} and _JSON_IN_TEXT.match(parameter.description):
+            reason = "It packs free-form data into a string, which no schema checks."
+        case _:
+            return None
+    return Problem("open-parameter", reason, "List its keys and their types, as a TypedDict or `properties`.")
+
+
+def _choices(parameter: Parameter, prose: list[str], root: JsonObject) -> Problem | None:
+    forms = parameter.forms + items_of(parameter.forms, root)
+    if any(key in form for form in forms for key in ("enum", "const", "pattern", "format")):
+        return None
+    if not types_of(forms) & {"string", "integer"}:
+        return None
+    for sentence in prose:
+        if not (found := _CHOICES.search(sentence)) or re.search(
+            r"(?i)\bformat(?:ted)? (?:of|as)\b|\bin the format\b|\bbe \w+ed,", sentence
+        ):
+            continue
+        listed = found[found.lastgroup or 0]
+        if found.lastgroup in ("led", "quoted"):
+            choices = [item[1:-1] for item in re.findall(_ITEM, listed)]
+        else:
+            choices = re.split(r",? (?:or|and) |, | ?[|/] ?", listed)
+            if _KINDS_OF_VALUE.intersection(words(listed.lower())):
+                continue
+        is_pattern = any(re.search(r"YY|HH|,|<", choice) for choice in choices)  # 'YYYY-MM-DD', 'City, State'
+        if not is_pattern and ("string" in types_of(forms) or all(map(str.isdigit, choices))):
+            return Problem(
+                "choices-in-prose",
+                f"The text lists its choices ({quoted(listed)}), but the schema takes any value.",
+                f"Make it a Literal, or an enum: {json.dumps(choices, ensure_ascii=False)}.",
+            )
+    return None
+
+
+def _range(parameter: Parameter, prose: list[str]) -> Problem | None:
+    kinds = types_of(parameter.forms) - {"null"}
+    if len(kinds) != 1 or not kinds <= _BOUNDS.keys() or parameter.has("enum", "const", "pattern"):
+        return None
+    for sentence in prose:
+        if re.search(r"(?i)\b(?:typical|usual|recommend|default\w* (?:to|is) the)", sentence):
+            continue
+        missing = [
+            f"{keyword}: {number}"
+            for keyword, number in _stated_limits(sentence, min(kinds)).items()
+            if not parameter.has(*_SAME_BOUND.get(keyword, (keyword,)))
+        ]
+        if missing:
+            return Problem(
+                "range-in-prose",
+                f"The text gives a limit that the schema lacks: {quoted(sentence, 90)}.",
+                f"Add {' and '.join(missing)} to the schema; in Python, with Annotated and Field.",
+            )
+    return None
+
+
+def _stated_limits(sentence: str, kind: str) -> dict[str, str]:
+    low, high, unit = _BOUNDS[kind]
+    limits: dict[str, str] = {}
+    for pattern, keywords in ((_BOTH, (low, high)), (_LOWER, (low,)), (_UPPER, (high,))):
+        found = pattern.search(sentence)
+        if found and sentence.startswith(unit, found.end()) and not (kind == "array" and pattern is _BOTH):
+            limits |= zip(keywords, (n.replace(",", "") for n in found.groups() if n), strict=True)
+    if low == "minimum" and (sign := _SIGN.search(sentence)):
+        limits["minimum" if sign[1] else "exclusiveMinimum"] = "0"
+    return limits
+
+
+def _default(parameter: Parameter, root: JsonObject) -> Problem | None:
+    if "default" not in parameter.schema:
+        return None
+    default = parameter.schema["default"]
+    shown = json.dumps(default, ensure_ascii=False)[:60]
+    if error := _refusal(default, parameter.schema, root):
+        return Problem(
+            "bad-default",
+            f"Its own schema refuses the default, {shown}: {error[:120]}.",
+            "Allow null, or drop the default."
+            if default is None
+            else "Change the default, or widen the schema.",
+        )
+    stated = _STATED_DEFAULT.search(parameter.description)
+    if stated and default not in (None, "") and not _same(stated[1].strip("'\"`"), default):
+        reason = f"The text gives the default as {stated[1]}, and the schema as {shown}."
+        return Problem("bad-default", reason, "Make them agree, or leave the default out of the text.")
+    return None
+
+
+def _refusal(value: Any, schema: JsonObject, root: JsonObject) -> str | None:
+    whole = {key: root[key] for key in ("$schema", "$defs", "definitions") if key in root} | schema
+    try:
+        error = next(jsonschema_rs.validator_for(whole, offline=True).iter_errors(value), None)
+    except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError):
+        return None  # it refers to another part of the tool's schema
+    return error.message if error else None
+
+
+def _same(stated: str, default: Any) -> bool:
+    if isinstance(default, int | float) and re.fullmatch(r"-?\d+(?:\.\d+)?", stated):
+        return float(stated) == default
+    return isinstance(default, list | dict) or stated.casefold() == str(default).casefold()
+
+
+def _required(parameter: Parameter) -> Problem | None:
+    # OpenAI's strict form requires every key, and marks the optional ones as nullable.
+    if not parameter.required or "null" in types_of(parameter.forms):
+        return None
+    fix = "Take it out of `required`, or do not offer it as optional."
+    if "default" in parameter.schema and not parameter.has("const"):
+        return Problem("bad-required", "It is required, so its default can never apply.", fix)
+    if re.search(r"(?i)^(?:an? )?optional\b|\(optional\)|\boptional\.$", parameter.description):
+        return Problem("bad-required", "It is required, but its text calls it optional.", fix)
+    return None
+
+
+def _unknown_required(root: JsonObject) -> Iterator[Problem]:
+    nodes = list(subschemas(root))
+    shared = {id(form) for node in nodes for form in forms_of(node, root)[1:] if "type" not in form}
+    for node in nodes:
+        if id(node) in shared or not (node is root or "properties" in node) or "patternProperties" in node:
+            continue
+        known = {name for form in forms_of(node, root) for name in form.get("properties", ())}
+        for name in node["required"] if isinstance(node.get("required"), list) else ():
+            if name not in known:
+                near = nearest(name, known, 1)
+                fix = f"Did you mean {near[0]}?" if near else "Add it there, or take it out of `required`."
+                yield Problem("bad-required", "It is required, but is not among the properties.", fix, name)
