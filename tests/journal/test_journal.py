@@ -252,3 +252,9 @@ def test_an_idle_journal_gives_its_files_back_and_still_works(path):
         assert time.monotonic() < deadline
         time.sleep(0.05)
     assert chat.run_sync("more").output == "done"
+
+
+def test_a_dump_whose_keys_were_reordered_is_the_same_history(path, pay):
+    agent = scripted([pay], PAY, journal=path)
+    text = json.dumps(json.loads(agent.run_sync("go").conversation.dump()), sort_keys=True, indent=1)
+    assert agent.load(text).resume_sync(approve=["p"]).output == "done"

@@ -39,10 +39,17 @@ def decode(stored: Any) -> Record:
         record: Record = _adapter(kind).validate_python([fields])[0]
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
-        raise ValueError(f"a {kind} record has a bad {problem['loc'][1:]}: {problem['msg']}") from None
+        place = ".".join(map(str, problem["loc"][1:]))
+        raise ValueError(f"a {kind} record has a bad `{place}`: {problem['msg']}") from None
     except (AttributeError, KeyError, TypeError, ValueError):
         raise ValueError("a record is of no known kind") from None
     return record
+
+
+def same(one: Record, other: Record) -> bool:
+    """Whatever the order of keys, which a database's JSON column may change."""
+    first, second = encode(one), encode(other)
+    return first == second or bool(from_json(first) == from_json(second))
 
 
 def dump(conversation_id: str, records: Iterable[Record]) -> str:
@@ -52,11 +59,14 @@ def dump(conversation_id: str, records: Iterable[Record]) -> str:
 
 def load(text: str | bytes) -> tuple[str, list[Record]]:
     """A dump's conversation id and records. Raises ValueError."""
-    stored = from_json(text.removeprefix("\ufeff") if isinstance(text, str) else text.decode("utf-8-sig"))
+    try:
+        stored = from_json(text.removeprefix("\ufeff") if isinstance(text, str) else text.decode("utf-8-sig"))
+    except ValueError as error:
+        raise ValueError(f"it is not JSON: {error}") from None
     if not isinstance(stored, dict) or stored.get("format") != _FORMAT:
         raise ValueError("it was not made by Conversation.dump()")
     if stored.get("version") != VERSION:
-        raise ValueError(f"it has format version {stored.get('version')}, not {VERSION}: upgrade ferrule")
+        raise ValueError(f"it has format version {stored.get('version')!r}, not {VERSION}: upgrade ferrule")
     if not isinstance(stored.get("id"), str) or not isinstance(stored.get("records"), list):
         raise ValueError("its id or its records are missing")
     return stored["id"], [decode(record) for record in stored["records"]]

@@ -40,7 +40,7 @@ class Keeper:
         news = self.journal.read(self._id, max(0, self._saved - 1))
         if self._saved:
             last = self.transcript.records[self._saved - 1]
-            if not news or codec.encode(news.pop(0)[1]) != codec.encode(last):
+            if not news or not codec.same(news.pop(0)[1], last):
                 raise self.journal.deleted(self._id)
         if news and self._unsaved:
             self.transcript, self._unsaved = Transcript(self.transcript.records[: self._saved]), []
@@ -54,9 +54,7 @@ class Keeper:
     def merge(self, records: list[Record]) -> None:
         """Take in a dump. Where the journal is further on, it knows what has been done since."""
         self.catch_up()
-        if any(
-            codec.encode(a) != codec.encode(b) for a, b in zip(records, self.transcript.records, strict=False)
-        ):
+        if not all(map(codec.same, records, self.transcript.records)):
             raise JournalError(f"the dump and {self.journal.path} hold different histories of {self._id!r}")
         for record in records[self._saved :]:
             self.transcript.append(record)
