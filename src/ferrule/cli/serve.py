@@ -33,6 +33,7 @@ def serve(
         bool, typer.Option("--client-approves", help="Run calls that need approval: the client asks first.")
     ] = False,
     max_result_chars: Annotated[int, typer.Option(min=1, help="A longer result is read in pages.")] = 30_000,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log calls and tracebacks.")] = False,
 ) -> None:
     """Offer the tools as an MCP server, over stdio or HTTP."""
     import asyncio
@@ -46,7 +47,8 @@ def serve(
     with needing_the_extra():
         from ferrule.mcp.server import make_server, serve_stdio
     wire = None if http or host is not None or port is not None else _take_stdout()
-    logging.getLogger("ferrule").setLevel(logging.INFO)  # there is no trace, so the log stands in for it
+    if verbose:
+        logging.getLogger("ferrule").setLevel(logging.INFO)
     with open_tools(tools) as loaded:
         server = make_server(
             loaded.tools, deps=loaded.deps, client_approves=client_approves, max_result_chars=max_result_chars
@@ -59,7 +61,7 @@ def serve(
 
 
 def _take_stdout() -> TextIO:
-    """Keep stdout for the protocol. Whatever tools or their children print, from import on, goes to stderr."""
+    """Keep stdout for the protocol. What tools or their children print, from import on, goes to stderr."""
     wire = os.fdopen(os.dup(1), "w", encoding="utf-8", newline="\n")
     os.dup2(2, 1)
     sys.stdout = sys.stderr

@@ -10,18 +10,21 @@ import httpx2
 import mcp_types as types
 from mcp import Client, MCPError
 from mcp.client import MCPMessage, SendNext
-from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp.shared.exceptions import ConnectionClosedError
 from mcp_types.methods import validate_server_result
-from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from ferrule.core.records import JsonObject
 from ferrule.errors import ToolError
 from ferrule.mcp.config import ServerConfig
-from ferrule.mcp.transports import Transport, log, printable, statuses
+from ferrule.mcp.transports import Exchange, Transport, latest_exchange, log, printable
 from ferrule.secrets import mask
 from ferrule.threads import in_thread
 from ferrule.tools.failures import Severed, transience
+
+# How the SDK, and proxies built on one, report an answer that broke off, never came or could not be read.
+_NO_ANSWER_CODES = (types.PARSE_ERROR, types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT)
+_NO_ANSWER_TEXTS = ("server answered a request with 202", "Unexpected content type")
 
 
 class Server:
@@ -52,12 +55,12 @@ class Server:
         may_renew = True
         while True:
             link = await self._connected()
-            statuses.set(status := [0])
+            latest_exchange.set(exchange := Exchange())
             try:
                 return await link.client.call_tool(name, arguments, progress_callback=on_progress)
             except Exception as error:
-                if not (may_renew and link.is_forgotten(error, status[0])):
-                    raise self._failure(link, error, status[0]) from error
+                if not (may_renew and exchange.session_unknown):
+                    raise self._failure(link, error, exchange.status) from error
                 link.end()
                 may_renew = False
 
@@ -82,7 +85,9 @@ class Server:
     def _failure(self, link: "_Link", error: Exception, status: int) -> Exception:
         server = f"the MCP server {self.config.name!r}"
         text = mask(_cause(error, status), self.config.secrets)
-        if status in (408, 429, 503) or transience(error.__cause__ or error) == "refused":
+        # Once a status has come, a refused connection was only the SDK's try at picking the answer up again.
+        unsent = not status and transience(error.__cause__ or error) == "refused"
+        if unsent or status in (408, 429, 503):
             return ToolError(f"Not run: {server} is not available: {text}", transient=True)
         if isinstance(error, ConnectionClosedError):
             if self.config.command or self.config.type == "sse":
@@ -110,12 +115,6 @@ class _Link:
     def has_ended(self) -> bool:
         return self._scope.cancel_called or (self.failure.done() and self._transport.has_ended)
 
-    def is_forgotten(self, error: Exception, status: int) -> bool:
-        """Whether the server no longer knows our session, and so did not run the call."""
-        # The protocol asks for 404, but many servers answer 400.
-        has_session = self._version in HANDSHAKE_PROTOCOL_VERSIONS
-        return isinstance(error, SessionNotFoundError) or (status == 400 and has_session)
-
     def end(self, complaint: str = "") -> None:
         if not self._scope.cancel_called:
             self._complaint = complaint
@@ -125,12 +124,12 @@ class _Link:
         seconds = self._config.ferrule.connect_timeout
         slow = f"did not answer within {seconds:g} s (its `connect_timeout`)"
         self._timer = asyncio.get_running_loop().call_later(seconds, self.end, slow)
-        statuses.set(status := [0])
+        latest_exchange.set(exchange := Exchange())
         try:
             with self._scope:
                 await self._open_any_version()
         except Exception as error:
-            self.end(f"is not available: {_cause(error, status[0])}")
+            self.end(f"is not available: {_cause(error, exchange.status)}")
         finally:
             self._timer.cancel()
             if self._complaint:
@@ -206,8 +205,9 @@ def leave_out(config: ServerConfig, name: Any, reason: str) -> None:
 
 
 def _is_servers_own(error: Exception) -> bool:
-    """The SDK reports an answer that it could not read, or that broke off, with these two codes."""
-    return isinstance(error, MCPError) and error.code not in (types.PARSE_ERROR, types.CONNECTION_CLOSED)
+    return isinstance(error, MCPError) and not (
+        error.code in _NO_ANSWER_CODES or error.message.startswith(_NO_ANSWER_TEXTS)
+    )
 
 
 def _inner(error: BaseException) -> BaseException:

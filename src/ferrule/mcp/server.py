@@ -64,8 +64,8 @@ def make_server(
 
 async def serve_stdio(server: Server[Any], wire: TextIO) -> None:
     """Until stdin ends. Answers go to `wire`."""
-    async with stdio_server(stdout=anyio.wrap_file(wire)) as streams:
-        await server.run(*streams, server.create_initialization_options())
+    async with stdio_server(stdout=anyio.wrap_file(wire)) as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
 
 
 def _describe(tool: Tool, client_approves: bool) -> types.Tool:

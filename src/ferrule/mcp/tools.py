@@ -8,6 +8,7 @@ from typing import Any
 
 import mcp_types as types
 
+from ferrule.core.dispatch import DISPATCHER, SEARCH
 from ferrule.core.records import Effect
 from ferrule.errors import ToolError
 from ferrule.mcp.client import Server, leave_out
@@ -17,12 +18,12 @@ from ferrule.mcp.transports import log
 from ferrule.secrets import mask
 from ferrule.tools.context import Context
 from ferrule.tools.failures import Severed
-from ferrule.tools.tool import Tool, legal_name
+from ferrule.tools.tool import Options, Tool, legal_name
 from ferrule.tools.validation import nearest
 
 Submit = Callable[[Coroutine[Any, Any, Any]], Awaitable[Any]]  # runs a call on the servers' own loop
 
-_RESERVED = ("read_result", "search_tools", "call_tool")
+_RESERVED = ("read_result", SEARCH, DISPATCHER)
 _NAMED_PARAMETERS = {"targets": re.compile(r"^[^.]+"), "locks": re.compile(r"(?<!\{)\{([^{}.\[:!]+)")}
 
 
@@ -85,7 +86,8 @@ def _tool(server: Server, listed: types.Tool, submit: Submit) -> Tool:
     if hints.read_only_hint:
         return Tool.from_json(definition, call, effect="read")
     effect: Effect = "write" if hints.destructive_hint is False else "irreversible"
-    return Tool.from_json(definition, call, effect=effect, idempotent=bool(hints.idempotent_hint))
+    options: Options = {"idempotent": True} if hints.idempotent_hint else {}
+    return Tool.from_json(definition, call, effect=effect, **options)
 
 
 def _fitting(options: dict[str, Any], listed: types.Tool) -> dict[str, Any]:

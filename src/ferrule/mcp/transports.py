@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 import httpx2
@@ -21,11 +22,19 @@ log = logging.getLogger("ferrule.mcp")
 # With no handler, Python would print the SDK's tracebacks, and a server's raw text in them.
 logging.getLogger("mcp.client").addHandler(logging.NullHandler())
 
-# The SDK drops an HTTP failure's status, but sends each request in the context of the task that made it.
-statuses: ContextVar[list[int]] = ContextVar("statuses")
-
 _MOST_EVENT_BYTES = 64_000_000  # the SDK's 1 MB is less than a screenshot
 _MOST_LINE_CHARS = 100_000
+
+
+@dataclass
+class Exchange:
+    """What HTTP said to a request. The SDK drops it, but sends in the context of the task that asked."""
+
+    status: int = 0
+    session_unknown: bool = False  # the server has forgotten us, and so did nothing
+
+
+latest_exchange: ContextVar[Exchange] = ContextVar("latest_exchange")
 
 
 def printable(text: str, config: ServerConfig) -> str:
@@ -108,5 +117,9 @@ class Transport:
 
 
 async def _note_status(response: httpx2.Response) -> None:
-    if response.request.method == "POST":
-        statuses.get([])[:] = [response.status_code]
+    if response.request.method == "POST" and (exchange := latest_exchange.get(None)):
+        exchange.status = response.status_code
+        # The protocol asks for 404, but many servers answer 400.
+        exchange.session_unknown = (
+            exchange.status in (400, 404) and "mcp-session-id" in response.request.headers
+        )
