@@ -21,6 +21,7 @@ from ferrule.providers.services import BEARER, look_up, window_of
 from ferrule.secrets import is_secret_name, mask
 
 if TYPE_CHECKING:
+    from ferrule.providers.formats.hosting import Hosting
     from ferrule.providers.transport import Route
 
 log = logging.getLogger("ferrule.providers")
@@ -36,6 +37,7 @@ class _Link:
     codec: Codec
     plain: "Route"
     streamed: "Route"
+    template: "Route"  # where llama.cpp renders a prompt
 
 
 class HttpModel:
@@ -49,6 +51,7 @@ class HttpModel:
         timeout: Seconds for one whole request, streamed or not.
         retries: Further tries after a failure that may pass.
         context_window: Input tokens that the model takes, where its name does not tell.
+        tool_format: A text format such as "hermes", for a server with no tool parser, or "native".
     """
 
     def __init__(
@@ -64,6 +67,7 @@ class HttpModel:
         timeout: float | None = 600,
         retries: int = 2,
         context_window: int | None = None,
+        tool_format: str | None = None,
     ) -> None:
         service, name = look_up(model)
         sizes = {"max_output_tokens": max_output_tokens, "timeout": timeout, "context_window": context_window}
@@ -86,12 +90,32 @@ class HttpModel:
         self._retries = retries
         self._secrets: list[str] = []
         self._link: _Link | None = None
+        self._hosting: Hosting | None = None
+        if tool_format is not None or service.needs_key == "never":  # a self-hosted server
+            from ferrule.providers.formats import hosting
+
+            self._hosting = hosting.Hosting(model, tool_format)
 
     def __repr__(self) -> str:
         return f"HttpModel({self.name!r})"
 
     async def respond(self, request: Request, on_text: Callable[[str], None] | None = None) -> Reply:
         """Return one whole reply, or raise ModelError."""
+        if self._hosting is None:
+            return await self._send(request, on_text)
+        if self._hosting.must_probe and request.setup.tools:
+            await self._probe(self._hosting)
+        return await self._hosting.respond(self._send, request, on_text)
+
+    async def _probe(self, hosting: "Hosting") -> None:
+        try:
+            self._link = self._link or self._connect()
+            return await hosting.probe(self._link.template, self._settings.model)
+        except RequestError as failure:
+            said, status, outage = self._describe(failure), failure.status, failure.retry
+        raise ModelError(said, status=status, outage=outage)
+
+    async def _send(self, request: Request, on_text: Callable[[str], None] | None) -> Reply:
         exchange = _Exchange(request, on_text)
         failures = 0
         while True:
@@ -143,7 +167,8 @@ class HttpModel:
             whole = url._replace(path=root + path, query="&".join(filter(None, (url.query, query))))
             return Route(whole.geturl(), headers, self._timeout)
 
-        return _Link(codec, route(False), route(True))
+        template = url._replace(path=root.removesuffix("/v1") + "/apply-template").geturl()
+        return _Link(codec, route(False), route(True), Route(template, headers, self._timeout))
 
     def _all_headers(self, codec: Codec, elsewhere: bool) -> dict[str, str]:
         service = self._settings.service

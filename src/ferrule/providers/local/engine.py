@@ -28,6 +28,7 @@ _SPINS = "300"
 
 _engines: dict[tuple[Path, int, int | None], "Engine"] = {}
 _loading = threading.Lock()
+_forked = False  # from a process that had an engine
 
 
 def binding() -> ModuleType:
@@ -128,6 +129,8 @@ class Engine:
                 decoder.event(event)
                 if on_text and decoder.pieces[shown:]:
                     on_text("".join(decoder.pieces[shown:]))
+            if not self.is_open:  # the process is exiting, so there is nobody to tell
+                await loop.create_future()
             if error := work.exception():
                 raise ModelError(f"the engine refused the request: {error}") from error
             return decoder.reply()
@@ -139,7 +142,15 @@ class Engine:
         """The library's threads must end before the interpreter does."""
         self.is_open = False
         with self._busy:
-            del self._server
+            if _forked:
+                self.abandon()
+            else:
+                del self._server
+
+    def abandon(self) -> None:
+        """Keep the server from ever being freed, which waits for threads that a fork has left behind."""
+        self.is_open = False
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._server))
 
 
 def _close_all() -> None:
@@ -147,16 +158,19 @@ def _close_all() -> None:
         _engines.popitem()[1].close()
 
 
-def _disown_all() -> None:
-    """A forked child has none of the engines' threads: it must neither use them nor wait for their end."""
-    global _loading
+def _after_fork() -> None:
+    """The child loads an engine of its own, if it needs one."""
+    global _forked, _loading
     _loading = threading.Lock()
+    if _engines:
+        _forked = True
+        # The library's static destructors would wait for those threads too, so the child exits before them.
+        if hasattr(libc := ctypes.CDLL(None), "on_exit"):
+            libc.on_exit(libc._exit, None)
     while _engines:
-        engine = _engines.popitem()[1]
-        engine.is_open = False
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+        _engines.popitem()[1].abandon()
 
 
 atexit.register(_close_all)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown_all)
+    os.register_at_fork(after_in_child=_after_fork)
