@@ -6,7 +6,7 @@ from ferrule.testing import Call, ScriptedModel
 
 def scripted(tools, *turns, **options):
     """An agent whose model gives these turns and then answers "done"."""
-    return Agent(ScriptedModel([*turns, "done"]), tools, **options)
+    return Agent(ScriptedModel([*turns, "done"]), tools, embeddings=False, **options)
 
 
 def run_turn(tools, *calls, deps=None, **options):

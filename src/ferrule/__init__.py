@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ferrule.runtime.decisions import Approve as Approve
     from ferrule.runtime.decisions import Deny as Deny
     from ferrule.runtime.run import Run as Run
+    from ferrule.runtime.stream import Stream as Stream
     from ferrule.tools.context import Context as Context
     from ferrule.tools.group import ToolGroup as ToolGroup
     from ferrule.tools.search import ToolIndex as ToolIndex
@@ -41,6 +42,7 @@ _EXPORTS = {
     "runtime.conversation": ("Conversation",),
     "runtime.decisions": ("Approve", "Deny"),
     "runtime.run": ("Run",),
+    "runtime.stream": ("Stream",),
     "tools.context": ("Context",),
     "tools.search": ("ToolIndex",),
     "tools.group": ("ToolGroup",),

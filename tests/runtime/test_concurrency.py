@@ -1,7 +1,9 @@
 import asyncio
 import contextvars
+import gc
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -195,3 +197,17 @@ async def test_s15_a_cancel_propagates_and_closes_every_call():
     assert (await chat.run("and?")).output == "ok"
     paid, shipped, unstarted = (result.text for result in model.requests[1].messages[2].results)
     assert paid == "paid" and shipped.startswith("Outcome unknown") and unstarted.startswith("Not run")
+
+
+async def test_finished_runs_leave_nothing_behind(tmp_path):
+    balances, deposit = bank(locks=["account:{account}"])
+    turns = {1: call("deposit", account="a", cents=1), 3: "done"}
+    agent = Agent(
+        ScriptedModel(lambda request: turns[len(request.messages)]), [deposit], journal=tmp_path / "j"
+    )
+    runs = await asyncio.gather(*(agent.run("go") for _ in range(100)))
+    transcripts = [weakref.ref(run.conversation._session.transcript) for run in runs]
+    del runs
+    await asyncio.sleep(0.05)
+    gc.collect()
+    assert balances["a"] == 200 and not any(transcript() for transcript in transcripts)

@@ -61,3 +61,21 @@ async def test_no_call_starts_behind_a_reader_who_stopped_at_the_text():
         await anext(events)
         await asyncio.sleep(0.05)
     assert not saved
+
+
+async def test_a_client_that_goes_away_does_not_cut_a_write():
+    saved = []
+
+    @tool.write
+    async def save():
+        await asyncio.sleep(0.05)
+        saved.append(1)
+
+    chat = scripted([save], call("save")).conversation()
+    lines = (await chat.stream("go").start()).json_lines()
+    assert b'"call_start"' in await anext(lines)
+    reading = asyncio.create_task(anext(lines))
+    await asyncio.sleep(0)
+    reading.cancel()
+    await asyncio.gather(reading, return_exceptions=True)
+    assert (await chat.resume()).calls[0].outcome == "ok" and saved == [1]

@@ -88,7 +88,7 @@ def test_a_dispatched_call_is_guarded_and_ordered_like_any_other():
 
 
 def test_a_conversation_keeps_its_first_tools_unless_another_is_forced():
-    agent = Agent(ScriptedModel(lambda _: "ok"), CATALOGUE)
+    agent = Agent(ScriptedModel(lambda _: "ok"), CATALOGUE, embeddings=False)
     text = agent.run_sync("Will it rain?").conversation.dump()
     chat = agent.load(text)
     chat.run_sync("Transfer funds")

@@ -7,7 +7,6 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import asdict
 from typing import Any
 
 import typer
@@ -21,6 +20,7 @@ from ferrule.core.records import JsonObject
 from ferrule.errors import ModelError
 from ferrule.journal.journal import Journal
 from ferrule.runtime.agent import Agent
+from ferrule.runtime.as_json import run_as_json
 from ferrule.runtime.conversation import Conversation
 from ferrule.runtime.decisions import Decisions
 from ferrule.runtime.run import Run
@@ -81,7 +81,7 @@ class Dialogue:
                 f"Stopped ({run.status}): {run.reason or 'the provider gave no reason'}", "yellow"
             )
         if as_json:
-            print_json(_as_json(run))
+            print_json(run_as_json(run))
         elif run.answered or run.status == "truncated":
             print(visible(run.text.strip()), flush=True)
         return {"done": 0, "paused": PAUSED}.get(run.status, 1)
@@ -143,23 +143,6 @@ def ask_line(question: str) -> str:
         return input(question).strip()
     print(question if sys.stdin.isatty() else "", end="", file=sys.stderr, flush=True)
     return input().strip()
-
-
-def call_as_json(call: ToolCall) -> JsonObject:
-    names = ("id", "name", "arguments", "result", "is_error", "outcome", "reason", "seconds")
-    return {name: getattr(call, name) for name in names}
-
-
-def _as_json(run: Run[str]) -> JsonObject:
-    return {
-        "id": run.conversation.id,
-        "status": run.status,
-        "output": run.text if run.answered else None,
-        "reason": run.reason or None,
-        "calls": [call_as_json(call) for call in run.calls],
-        "pending": [call_as_json(call) for call in run.pending],
-        "usage": asdict(run.usage),
-    }
 
 
 def _discard_typed_ahead() -> None:

@@ -48,6 +48,7 @@ class Agent(Generic[T]):
         max_result_chars: A longer result is cut, and the model can read on.
         context_tokens: The most that one request may hold. By default the model's window, up to 150,000.
         tool_search: Whether the model searches for its tools. By default, when there are too many to list.
+        embeddings: For that search, as for `ToolIndex`.
         telemetry: Reports to OpenTelemetry if the program has set that up; "content" adds text and values.
     """
 
@@ -71,6 +72,7 @@ class Agent(Generic[T]):
         max_result_chars: int = 30_000,
         context_tokens: int | None = None,
         tool_search: bool | None = None,
+        embeddings: bool | str | None = None,
         telemetry: bool | Literal["content"] = True,
     ) -> None:
         _require_positive(max_steps=max_steps, max_result_chars=max_result_chars)
@@ -92,6 +94,7 @@ class Agent(Generic[T]):
             self.model, limits, max_result_chars, output, approve, hook, guard, name, telemetry
         )
         self._tool_search = tool_search
+        self._embeddings = embeddings
         self._toolbox = self._make_toolbox(tools)
         self.journal = None if journal is None else _as_journal(journal)
         self._instructions = instructions
@@ -176,7 +179,7 @@ class Agent(Generic[T]):
         return Conversation(session, setup, own_system=system is not None)
 
     def _make_toolbox(self, tools: Iterable[Tool]) -> Toolbox:
-        toolbox = Toolbox(tools)
+        toolbox = Toolbox(tools, self._embeddings)
         toolbox.fit(self._settings.limits.context, getattr(self.model, "max_tools", None), self._tool_search)
         return toolbox
 

@@ -137,6 +137,8 @@ class Conversation(Generic[T]):
                 self._catch_up()
                 driver = Driver(session)
                 await opening(driver)
+                if outbox:
+                    outbox.opened.set()
                 await driver.drive()
             return self._outcome()
         except (ModelError, JournalError) as error:

@@ -1,14 +1,20 @@
 """A run as an async iterator of events."""
 
 import asyncio
+import logging
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self
+
+from pydantic_core import to_json
+from typing_extensions import TypeVar
 
 from ferrule.core.events import CallEnd, CallProgress, CallStart, TextDelta
+from ferrule.errors import FerruleError
+from ferrule.runtime.as_json import event_as_json
 
-T = TypeVar("T")
+T = TypeVar("T", default=Any)
 Event = TextDelta | CallStart | CallProgress | CallEnd
 
 
@@ -21,6 +27,7 @@ class Outbox:
         self.task: asyncio.Task[Any] | None = None
         self._reader: asyncio.Future[None] | None = None  # set while the reader waits for more
         self._hungry = asyncio.Event()
+        self.opened = asyncio.Event()  # the prompt or the decisions were accepted
 
     def put(self, event: Event) -> None:
         self.events.append(event)
@@ -63,6 +70,7 @@ class Stream(Generic[T]):
     def __init__(self, run: Callable[[Outbox], Coroutine[Any, Any, T]]) -> None:
         self._run = run
         self._outbox = Outbox()
+        self._cancels_writes = True
 
     def __aiter__(self) -> Self:
         return self
@@ -72,21 +80,51 @@ class Stream(Generic[T]):
         while not outbox.events:
             if outbox.closed:
                 raise StopAsyncIteration
-            if outbox.task is None:
-                outbox.task = asyncio.create_task(self._run(outbox))
-                outbox.task.add_done_callback(outbox.wake_reader)
-            if outbox.task.done():
+            task = self._task()
+            if task.done():
                 outbox.closed = True
-                run: T = outbox.task.result()
-                return run
+                return task.result()
             try:
                 await outbox.more()
             except asyncio.CancelledError:
-                outbox.task.cancel()
-                await asyncio.wait([outbox.task])
-                await self.aclose()
+                if self._cancels_writes:
+                    task.cancel()
+                    await asyncio.wait([task])
+                    await self.aclose()
                 raise
         return outbox.events.popleft()
+
+    async def start(self) -> Self:
+        """Take the conversation and the prompt or decisions now, so that a refusal is raised here."""
+        task = self._task()
+        opened = asyncio.ensure_future(self._outbox.opened.wait())
+        try:
+            await asyncio.wait([task, opened], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            opened.cancel()
+        if task.done():
+            task.result()
+        return self
+
+    async def json_lines(self) -> AsyncIterator[bytes]:
+        """The events as JSON Lines, for an HTTP response. A client that goes away closes the stream."""
+        self._cancels_writes = False  # web frameworks report a lost client with a cancel
+        try:
+            async for event in self:
+                yield to_json(event_as_json(event), inf_nan_mode="null") + b"\n"
+        except FerruleError as error:
+            # The text may name hosts and paths, which are not the client's business.
+            logging.getLogger("ferrule").error("a streamed run failed: %s", error)
+            yield to_json({"type": "error", "error": type(error).__name__}) + b"\n"
+        finally:
+            self._outbox.close()
+
+    def _task(self) -> "asyncio.Task[T]":
+        outbox = self._outbox
+        if outbox.task is None:
+            outbox.task = asyncio.create_task(self._run(outbox))
+            outbox.task.add_done_callback(outbox.wake_reader)
+        return outbox.task
 
     async def aclose(self) -> None:
         self._outbox.close()

@@ -21,9 +21,10 @@ _MOST_LISTED = 256
 
 
 class Toolbox:
-    def __init__(self, tools: Iterable[Any]) -> None:
+    def __init__(self, tools: Iterable[Any], embeddings: bool | str | None = None) -> None:
         if callable(tools):
             raise TypeError("tools= takes a list of tools")
+        self._embeddings = embeddings
         self.own: dict[str, Tool] = {}
         for item in tools:
             self._add(item)
@@ -43,7 +44,7 @@ class Toolbox:
     def index(self) -> "ToolIndex":
         from ferrule.tools.search import ToolIndex
 
-        return ToolIndex(self.own.values())
+        return ToolIndex(self.own.values(), embeddings=self._embeddings)
 
     def listing(self, names: Iterable[str]) -> tuple[Definition, ...]:
         """The definitions of those of the named tools that exist, and of the built-in ones."""

@@ -1,0 +1,39 @@
+"""Events and runs as plain JSON, for a client or a pipe. Exceptions and images are left out."""
+
+from dataclasses import asdict
+from typing import Any
+
+from ferrule.core.events import CallEnd, CallProgress, CallStart, TextDelta, ToolCall
+from ferrule.core.records import JsonObject
+from ferrule.runtime.run import Run
+
+_CALL_FIELDS = ("id", "name", "arguments", "result", "is_error", "outcome", "reason", "holds", "seconds")
+
+
+def event_as_json(event: Any) -> JsonObject:
+    match event:
+        case TextDelta(text):
+            return {"type": "text", "text": text}
+        case CallStart(call):
+            return {"type": "call_start", **_call(call)}
+        case CallProgress(call_id, text):
+            return {"type": "call_progress", "id": call_id, "text": text}
+        case CallEnd(call):
+            return {"type": "call_end", **_call(call)}
+    return {"type": "run", **run_as_json(event)}
+
+
+def run_as_json(run: Run[Any]) -> JsonObject:
+    return {
+        "id": run.conversation.id,
+        "status": run.status,
+        "output": run.output if run.answered else None,
+        "reason": run.reason or None,
+        "calls": [_call(call) for call in run.calls],
+        "pending": [_call(call) | {"description": call.description} for call in run.pending],
+        "usage": asdict(run.usage),
+    }
+
+
+def _call(call: ToolCall) -> JsonObject:
+    return {name: getattr(call, name) for name in _CALL_FIELDS}
