@@ -1,6 +1,6 @@
 """Holds the verdicts of `ferrule eval` against those of BFCL's own checker, on generated answers.
 
-    python benchmarks/bfcl_agreement.py [--seed N] [--show N]
+    python -m benchmarks.bfcl_agreement [--seed N] [--show N]
 
 Each case of each Python category with answers gets one reply of every kind below that applies to it.
 Both sides judge the same calls, ferrule's through the whole of `evaluate`.
@@ -15,8 +15,7 @@ from collections import Counter, defaultdict
 from copy import deepcopy
 from types import SimpleNamespace
 
-import bfcl
-
+from benchmarks import bfcl
 from ferrule.quality.evals import evaluate_sync
 from ferrule.testing import Call, ScriptedModel
 from ferrule.tools.tool import legal_name

@@ -68,9 +68,9 @@ def evaluate(
         raise typer.BadParameter(visible(str(error))) from None
     print_json(result.as_json()) if as_json else print_scores(result)
     if html:
-        from ferrule.quality.reports import write_evaluation
+        from ferrule.quality.reports import write_evaluation_sync
 
-        write_evaluation(result, html)
+        write_evaluation_sync(result, html)
     if errors := sum(side.verdicts["error"] for side in (new, old if compared else None) if side):
         _fail(f"{errors:,} of the requests failed. Run the command again to retry them.")
     if fail_under is not None and round(100 * new.accuracy, 9) < fail_under:

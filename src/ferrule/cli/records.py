@@ -9,9 +9,24 @@ import typer
 from ferrule.cli import options
 from ferrule.cli.terminal import clipped, exact, print_json
 
+
+def _page_path(path: Path | None) -> Path | None:
+    """Checked at once, not after an hour's evaluation."""
+    if path is None:
+        return None
+    from ferrule.quality.reports.pages import check_path
+
+    try:
+        return check_path(path)
+    except ValueError as error:
+        raise typer.BadParameter(exact(str(error))) from None
+
+
 Html = Annotated[
     Path | None,
-    typer.Option(dir_okay=False, metavar="FILE", help="Write a self-contained page to this file."),
+    typer.Option(
+        dir_okay=False, metavar="FILE.html", callback=_page_path, help="Write a self-contained page."
+    ),
 ]
 
 
@@ -51,9 +66,9 @@ def show(
     opened = options.open_journal(journal, holding=conversation)
     transcript = opened.transcript(conversation)
     if html:
-        from ferrule.quality.reports import write_conversation
+        from ferrule.quality.reports import write_conversation_sync
 
-        write_conversation(opened, conversation, html)
+        write_conversation_sync(opened, conversation, html)
     if as_json:
         from pydantic_core import from_json
 

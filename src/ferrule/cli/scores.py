@@ -33,7 +33,7 @@ def print_scores(result: Evaluation | Comparison) -> None:
         if items:
             say(title, "bold")
             section(items)
-    if any(a != b for a, b in evaluation.confusion):
+    if evaluation.mistakes:
         say("Confusion: each row is what was expected, each column what was called", "bold")
         console.print(_matrix(evaluation), "")
     score = evaluation.score

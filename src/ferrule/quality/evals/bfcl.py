@@ -21,7 +21,10 @@ from ferrule.tools.tool import legal_name
 _TYPES = {
     **dict.fromkeys(("string", "any"), str),
     **dict.fromkeys(("array", "tuple"), list),
-    "integer": int, "float": float, "boolean": bool, "dict": dict,
+    "integer": int,
+    "float": float,
+    "boolean": bool,
+    "dict": dict,
 }
 _IGNORED = str.maketrans("'", '"', " ,./-_*^")
 

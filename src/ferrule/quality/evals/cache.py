@@ -7,7 +7,7 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -71,24 +71,42 @@ class Cache:
 
 
 def digest(*parts: Any) -> str:
-    def unusual(part: Any) -> str:
-        return identity(part) if isinstance(part, Model) else repr(part)  # one model may wrap another
-
-    return sha256(to_json(parts, fallback=unusual)).hexdigest()
+    return sha256(to_json(parts)).hexdigest()
 
 
 def identity(model: Model) -> str:
     """All that decides how this model answers. Raises TypeError for a model that does not tell."""
     if isinstance(own := getattr(model, "cache_key", None), str):
         return digest(model.name, own)
-    if not type(model).__module__.startswith(providers.__name__):
+    if not _is_ours(model):
         raise TypeError(f"to cache a {type(model).__name__}, give it a `cache_key` that names its settings")
     # Whatever is not known to be harmless counts, so a new setting can never bring back a stale reply.
     settings = {name: value for name, value in vars(model).items() if name not in _NOT_SETTINGS}
     url = os.environ.get(settings["_settings"].service.url_variable) if "_settings" in settings else None
     weights = Path(settings.get("_source") or "").expanduser()
     changed = weights.stat().st_mtime_ns if os.path.isfile(weights) else None
-    return digest(settings, url, changed, _providers_code())
+    return digest(_stable(settings), url, changed, _providers_code())
+
+
+def _stable(value: Any) -> Any:
+    """A setting in a form that is the same in every process, as the order of a set is not."""
+    if isinstance(value, Model):  # one model may wrap another
+        return identity(value)
+    if is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
+    elif _is_ours(value) and hasattr(value, "__dict__"):
+        value = {"": type(value), **vars(value)}
+    if isinstance(value, dict):
+        return {repr(key): _stable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_stable, value))
+    if isinstance(value, set | frozenset):
+        return sorted(map(repr, value))
+    return getattr(value, "__qualname__", None) or repr(value)
+
+
+def _is_ours(value: object) -> bool:
+    return type(value).__module__.startswith(providers.__name__)
 
 
 @cache

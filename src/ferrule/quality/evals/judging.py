@@ -46,8 +46,8 @@ def judge(case: Case, reply: Reply, attempts: Sequence[Attempt]) -> tuple[Verdic
     if case.calls is None:
         return ("right", []) if attempts else ("under_calling", ["no tool was called"])
     wanted, made = Counter(call.name for call in case.calls), Counter(call.name for call in attempts)
-    missing = [f"{_count(n)} to {name} missing" for name, n in (wanted - made).items()]
-    extra = [f"{_count(n)} to {name} not expected" for name, n in (made - wanted).items()]
+    missing = [f"missing: {_count(n)} to {name}" for name, n in (wanted - made).items()]
+    extra = [f"not expected: {_count(n)} to {name}" for name, n in (made - wanted).items()]
     if missing or extra:
         return (
             "wrong_tool" if missing and extra else "over_calling" if extra else "under_calling",

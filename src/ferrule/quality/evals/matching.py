@@ -13,6 +13,7 @@ from ferrule.tools.validation import Invalid, Validator, nearest
 
 Test = Callable[[Any], bool]
 _RULES = ("is", "one_of", "matches", "between", "any_order", "anything")
+_MAY_ADD_KEYS = {"allOf", "anyOf", "oneOf", "patternProperties"}
 ABSENT: Any = object()
 
 
@@ -69,7 +70,8 @@ class _Compiler:
 
     def members(self, wanted: JsonObject, schema: JsonObject, path: str) -> Callable[[Any], Iterator[str]]:
         listed = {name: self._plain(member) for name, member in schema.get("properties", {}).items()}
-        others = schema.get("additionalProperties", not listed and bool(path))
+        is_open = (path and not listed) or "properties" not in schema or schema.keys() & _MAY_ADD_KEYS
+        others = schema.get("additionalProperties", bool(is_open))
         for name in wanted:
             if not isinstance(name, str) or (name not in listed and others is False):
                 raise unknown("parameter", f"{path}{name}", [path + key for key in listed])

@@ -78,8 +78,8 @@ def _own_case(entry: Mapping[str, Any], tools: Mapping[str, Tool]) -> Case:
     for key, text in (("prompt", prompt), ("system", system or "none")):
         if not isinstance(text, str) or not text.strip():
             raise ValueError(f"`{key}` must be text, not {show(text)}; quotes make text of anything")
-    if calls is None:
-        raise ValueError("`calls` is missing or empty; where no call is right, write `calls: []`")
+    if calls in (None, "", "none", "None", False) and calls not in tools:
+        raise ValueError("`calls` must list the calls; where no call is right, write `calls: []`")
     if not tools:
         raise ValueError("this case needs tools to choose from, and none were given")
     if len(calls := _listed(calls)) > _MOST_CALLS:

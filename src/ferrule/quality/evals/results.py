@@ -53,6 +53,12 @@ class CaseResult:
     def score(self) -> float:
         return fmean(trial.verdict == "right" for trial in self.trials)
 
+    @property
+    def distinct(self) -> list[tuple[Trial, int]]:
+        """One of each set of trials that made the same calls, with their number."""
+        keys = [(trial.verdict, *((call.name, call.text) for call in trial.calls)) for trial in self.trials]
+        return [(self.trials[keys.index(key)], count) for key, count in Counter(keys).most_common()]
+
 
 @dataclass(frozen=True, slots=True)
 class Gap:
@@ -118,6 +124,10 @@ class Evaluation:
     def confusion(self) -> Counter[tuple[str, str]]:
         """How often each (expected, called) pair of names came up, whatever the arguments."""
         return Counter(pair for case in self.cases for trial in case.trials for pair in _pairs(case, trial))
+
+    @property
+    def mistakes(self) -> list[tuple[tuple[str, str], int]]:
+        return [((a, b), count) for (a, b), count in self.confusion.most_common() if a != b]
 
     @property
     def seconds(self) -> dict[str, float]:

@@ -1,0 +1,92 @@
+"""Fills a template and writes it. Whatever goes into a page is escaped, and cannot hide in it."""
+
+import json
+import os
+import re
+import unicodedata
+from datetime import UTC, datetime
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from ferrule.errors import FerruleError
+
+_NOT_PLAIN = re.compile(r"[^\n\t -~]")
+_BLANK = re.compile("VARIATION SELECTOR|FILLER$|GRAPHEME JOINER|PATTERN BLANK|VOWEL INHERENT")
+_PART_OF_PROSE = "\u00a0\u200c\u200d\u202f\u3000\ufe0f"  # emoji, Persian, French and Japanese need these
+
+
+def check_path(path: str | os.PathLike[str]) -> Path:
+    """Raises ValueError. The suffix keeps a slip from writing over a journal or a file of cases."""
+    target = Path(path).expanduser()
+    if target.suffix.lower() not in (".html", ".htm"):
+        raise ValueError(f"the name of a report must end in .html, unlike {target}")
+    if not target.parent.is_dir():
+        raise ValueError(f"there is no folder {target.parent}")
+    return target
+
+
+def write_page(path: str | os.PathLike[str], template: str, *, private: bool, **values: Any) -> None:
+    target = check_path(path)
+    page = _environment().get_template(template).render(values)
+    # A new file takes the old one's place, so the old one's permissions count for nothing.
+    draft = target.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        with open(
+            draft, "x", encoding="utf-8", opener=partial(os.open, mode=0o600 if private else 0o666)
+        ) as file:
+            file.write(page)
+        draft.replace(target)
+    except OSError as error:
+        raise FerruleError(f"cannot write {target}: {error.strerror}") from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("ferrule.quality.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: _revealed(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        prose=lambda text: _revealed(text.replace("\r\n", "\n").strip(), _PART_OF_PROSE),
+        json=partial(json.dumps, ensure_ascii=False, default=str),
+        number="{:,}".format,
+        percent="{:.1%}".format,
+        counted=lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
+        moment=lambda at: f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S} UTC",
+        duration=_duration,
+        file_name=os.path.basename,  # the sender's folders are no business of the reader's
+        short=lambda text, most: text if len(text) <= most else f"{text[: most - 1]}…",
+    )
+    environment.tests["record"] = lambda value, kind: type(value).__name__ == kind
+    return environment
+
+
+def _revealed(text: str, allowed: str = "") -> Markup:
+    """Escaped, with a label in place of each character that is invisible or changes the direction."""
+    return Markup(
+        _NOT_PLAIN.sub(lambda match: match[0] if match[0] in allowed else _label(match[0]), escape(text))
+    )
+
+
+@cache
+def _label(character: str) -> str:
+    if character.isprintable() and not _BLANK.search(unicodedata.name(character, "")):
+        return character
+    return f"<mark>U+{ord(character):04X}</mark>"  # no quotes, so it is harmless in an attribute too
+
+
+def _duration(seconds: float) -> str:
+    for unit, size, start in (("h", 3600, 7200), ("min", 60, 120), ("s", 1, 1)):
+        if seconds >= start:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{1000 * seconds:.0f} ms" if seconds >= 0.001 else "<1 ms"
