@@ -258,3 +258,26 @@ def test_a_dump_whose_keys_were_reordered_is_the_same_history(path, pay):
     agent = scripted([pay], PAY, journal=path)
     text = json.dumps(json.loads(agent.run_sync("go").conversation.dump()), sort_keys=True, indent=1)
     assert agent.load(text).resume_sync(approve=["p"]).output == "done"
+
+
+def test_a_yes_to_another_call_does_not_let_an_unknown_one_be_repeated(path):
+    asked = []
+
+    @tool.write(locks=["{who}"], timeout=0.05)
+    async def charge(who: str, note: str = ""):
+        await asyncio.sleep(60 if who == "ana" else 0)
+
+    def approve(held):
+        asked.append((held.arguments["who"], held.arguments["note"]))
+        return held.arguments["who"] != "ana"
+
+    # Bo's charge waits for the look, and so starts only once Ana's has ended unknown.
+    look = tool.read(lambda: 1, name="look")
+    first = [call("charge", who="ana"), call("look"), call("charge", who="bo")]
+    later = [
+        call("charge", **each)
+        for each in ({"who": "ana", "note": "again"}, {"who": "cy"}, {"who": "di"}, {"who": "ana"})
+    ]
+    run = scripted([charge, look], first, *later, approve=approve, journal=path).run_sync("go")
+    assert asked == [("bo", ""), ("ana", "again"), ("cy", ""), ("ana", "")]
+    assert outcomes(run.calls) == ["unknown", "ok", "ok", "denied", "ok", "ok", "denied"]

@@ -17,6 +17,7 @@ from ferrule.core.records import (
     Correction,
     Ended,
     Interrupted,
+    JsonObject,
     LimitReached,
     Nested,
     Overflowed,
@@ -58,7 +59,8 @@ class Transcript:
         self.run = Progress(Prompt(()), ended=Ended("done", answered=False))
         self.turn: Turn | None = None  # while some call has no result
         self.calls: dict[str, CallState] = {}
-        # Tool name -> its call whose outcome is unknown. Shared, or a fresh inner agent would repeat it.
+        # A tool's name, and a `_repeat_key`, -> the call whose outcome is unknown. Shared, or a fresh
+        # inner agent would repeat it.
         self.uncertain: dict[str, str] = caller.uncertain if caller else {}
         self.writes_finished = 0
         self.notes = ""  # the latest summary that the model wrote
@@ -68,6 +70,12 @@ class Transcript:
     @property
     def open_calls(self) -> list[CallState]:
         return list(self.turn.open.values()) if self.turn else []
+
+    def unknown_before(self, tool: str, arguments: JsonObject) -> str | None:
+        """The call of unknown outcome that this one may be repeating."""
+        if not self.uncertain:
+            return None
+        return self.uncertain.get(tool) or self.uncertain.get(_repeat_key(tool, arguments))
 
     def append(self, record: Record) -> None:
         """Raises ValueError for a record that would break the pairing of calls and results."""
@@ -152,6 +160,8 @@ class Transcript:
                 self.writes_finished += state.started and state.writes
                 if record.outcome == "unknown":
                     self.uncertain[state.call.name] = record.call_id
+                    if state.checked:
+                        self.uncertain[_repeat_key(state.call.name, state.checked.arguments)] = record.call_id
                 if not turn.open:
                     self._close_turn(turn)
             case Approved():
@@ -167,8 +177,13 @@ class Transcript:
         if record.remember:
             self.evidence.grant(state.call.name, state.checked, record.remember)
         # Only a yes lifts this. After a no, the model's next try must not slip through either.
-        if self.uncertain.get(state.call.name) == state.checked.after_unknown:
-            self.uncertain.pop(state.call.name, None)
+        # A yes to another call of the same turn does not: the model has yet to make that try.
+        name, after = state.call.name, state.checked.after_unknown
+        if after and self.turn:
+            self.uncertain.pop(_repeat_key(name, state.checked.arguments), None)
+            sibling = any(other is not state and other.call.id == after for other in self.turn.calls)
+            if self.uncertain.get(name) == after and not sibling:
+                del self.uncertain[name]
 
     def _interrupt(self, turn: Turn, state: CallState, record: Interrupted) -> None:
         if state.checked is None or not state.started:
@@ -179,7 +194,7 @@ class Transcript:
                 state.checked, holds={"unknown": record.hold}, after_unknown=record.call_id
             )
             state.approved = False
-            self.uncertain[state.call.name] = record.call_id
+            self.uncertain.setdefault(state.call.name, record.call_id)
 
     def _close_turn(self, turn: Turn) -> None:
         self.turn = None
@@ -200,6 +215,11 @@ def _usage_of(record: Record) -> Usage:
     if isinstance(record, Nested):
         return _usage_of(record.record)
     return record.usage if isinstance(record, Reply | Pruned) else Usage()
+
+
+def _repeat_key(tool: str, arguments: JsonObject) -> str:
+    """The very same call stays held until it gets a yes of its own."""
+    return f"{tool} {json.dumps(arguments, sort_keys=True)}"
 
 
 def _identity(state: CallState) -> tuple[str, str]:

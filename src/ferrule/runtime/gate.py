@@ -54,7 +54,7 @@ class Gate:
             return replace(result, blocks_writes=tool.effect != "read")
         self._passed[call.id] = _Passed(values, session.transcript.writes_finished)
         checked = Checked(call.id, arguments, tool.effect, locks, proposed)
-        unknown = session.transcript.uncertain.get(tool.name)
+        unknown = session.transcript.unknown_before(tool.name, arguments)
         parts = self._guarded_parts(tool, arguments, values)
         if not (unknown or parts or tool.approval.constant is not False):
             return checked
