@@ -59,7 +59,8 @@ def test_a_file_saved_on_windows_keeps_its_values_and_lines(save, name, encoding
 
 def test_yaml_keeps_text_as_text(save):
     words = ["no", "on", "12:30", "007", "2027-01-02", "1_000", "+4915112345", "0x1F"]
-    text = f"a: [{', '.join(words)}]\non: [true, 1.5, -2, null, '3', !!str 4]\n7: &x {{k: 1, j: 1}}\nb: {{<<: *x, j: 2}}"
+    text = f"a: [{', '.join(words)}]\non: [true, 1.5, -2, null, '3', !!str 4]\n"
+    text += "7: &x {k: 1, j: 1}\nb: {<<: *x, j: 2}"
     [(_, found)] = read_documents(save("a.yaml", text))
     assert found == {
         "a": words,
@@ -87,6 +88,8 @@ CHAIN = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(
         ("a.yaml", "a:\n\tb: 1", "line 2: .*tabs"),
         ("a.yaml", "a: Use for: this", "line 1: .*quotes"),
         ("a.yaml", "a: !!python/name:os.getcwd", "tag"),
+        ("a.yaml", "a:\xa0b\nc: d", "no-break"),
+        ("a.json", "```json\n{}\n```", "Markdown fence"),
         ("a.yaml", "a: &x [*x]", "no complete value"),
         ("a.yaml", "a: 1\nb: \x00", "line 2: .*U\\+0000"),
         ("a.yaml", "- " * 100_000, "nested more than"),
@@ -141,6 +144,8 @@ def test_mcp_hints_give_the_effect(hints, effect):
 def test_a_wrong_definition_is_refused_with_its_line(save):
     with pytest.raises(ValueError, match=r"a\.yaml:2: b: .*type 'object'"):
         read_tools(save("a.yaml", "- name: a\n- name: b\n  parameters: {type: string}"))
+    with pytest.raises(ValueError, match="under 'input-schema'"):
+        read_tools(save("a.yaml", "name: a\ninput-schema: {properties: {}}"))
     with pytest.raises(ValueError, match="no tool definition"):
         read_tools(save("a.yaml", "mcpServers: {a: {command: b}}"))
 

@@ -124,9 +124,20 @@ def test_a_wrong_setting_is_refused(text, cause):
         lint(BARE)
 
 
-KEYS = (
-    "type properties items required default enum anyOf allOf $ref description additionalProperties a".split()
-)  # noqa: SIM905
+KEYS = [
+    "type",
+    "properties",
+    "items",
+    "required",
+    "default",
+    "enum",
+    "anyOf",
+    "allOf",
+    "$ref",
+    "description",
+    "additionalProperties",
+    "a",
+]
 LEAVES = st.sampled_from(
     [None, True, False, 1, "object", "array", "string", "#", "#/properties/a", "a", "1 to 5"]
 )

@@ -1,5 +1,6 @@
 """`ferrule lint`."""
 
+import gc
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -38,6 +39,7 @@ def lint(
 
     if not tools and not mcp_config:
         raise typer.BadParameter("name the tools with -t or --mcp-config")
+    gc.set_threshold(100_000)  # nearly all that is made here lives to the end, so collecting it is wasted
     # The linter reads these itself, so that one invalid definition does not hide the rest.
     files = [source for source in tools or () if is_definitions_file(source)]
     codes = [code.strip() for codes in ignore or () for code in codes.split(",")]
@@ -67,7 +69,7 @@ def _approvals(report: "Report") -> list[str]:
     if any(approval.asks != "always" for approval in report.approvals):
         rows += [
             f"Outside text comes from the results of: {', '.join(report.outside) or 'none of these tools'}.",
-            "It also comes from the errors of any tool that is not trusted, and from Outside(...) in a prompt.",
+            "It also comes from the errors of tools that are not trusted, and from Outside(...) in a prompt.",
         ]
     return ["Asks for approval", *rows, ""]
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -20,6 +21,8 @@ _HOLDERS = {
     **dict.fromkeys(("result", "toolConfig", "toolSpec"), dict),  # a JSON-RPC reply's, and Bedrock's
 }
 _SCHEMAS = ("parameters", "input_schema", "inputSchema")
+_KNOWN_SCHEMA = re.compile(r"parameters(?:JsonSchema|_json_schema)?|input(?:_s|S)chema")
+_RESULT = re.compile(r"output|response|return")
 # BFCL writes the types of Python, Java and JavaScript.
 _TYPES = {
     **dict.fromkeys(("dict", "hashmap", "hashtable"), "object"),
@@ -120,6 +123,15 @@ def _is_hosted(value: JsonObject) -> bool:
 def _standard(body: Mapping[str, Any]) -> JsonObject:
     """A copy whose schema has JSON Schema's type names."""
     copy = dict(body)
+    if not any(_KNOWN_SCHEMA.fullmatch(str(key)) for key in body):
+        for key, value in body.items():
+            # Otherwise it would load as a tool that takes no arguments.
+            if (
+                isinstance(value, dict)
+                and (key == "properties" or "properties" in value)
+                and not _RESULT.match(key)
+            ):
+                raise ValueError(f"its schema is under {key!r}; put it under `parameters` or `input_schema`")
     for key in copy.keys() & _SCHEMAS:
         schema = copy[key] = json.loads(json.dumps(copy[key]))
         if isinstance(schema, dict) and list(schema) == ["json"]:

@@ -41,6 +41,8 @@ def read_documents(path: str | os.PathLike[str]) -> list[tuple[int, Any]]:
     Raises ValueError with the file, the place and the cause.
     """
     text = read_text(path)
+    if text.lstrip().startswith("```"):
+        raise ValueError(f"{path}, line 1: remove the Markdown fence (```) around the text")
     reader = _Yaml(text) if Path(path).suffix.lower() in (".yaml", ".yml") else _Json(text)
     try:
         return list(reader.documents())
@@ -148,14 +150,17 @@ class _Yaml:
             within = (
                 f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
             )
-            tabs = "; indent with spaces, not tabs" if re.search(r"(?m)^ *\t", self._text) else ""
-            colon = (
-                "; put text that holds a colon in quotes" if "mapping values" in str(error.problem) else ""
-            )
-            raise ValueError(f"not valid YAML: {error.problem}{within}{colon or tabs}") from None
+            raise ValueError(f"not valid YAML: {error.problem}{within}{self._advice(error)}") from None
         except yaml.reader.ReaderError as error:
             self.line = self._text.partition(chr(error.character))[0].count("\n") + 1
             raise ValueError(f"YAML does not allow the character U+{error.character:04X}") from None
+
+    def _advice(self, error: Exception) -> str:
+        if re.search(r"(?m)(?:^ *|:)\xa0", self._text):
+            return "; replace its no-break spaces (U+00A0) with plain ones"
+        if re.search(r"(?m)^ *\t", self._text):
+            return "; indent with spaces, not tabs"
+        return "; put text that holds a colon in quotes" if "mapping values" in str(error) else ""
 
     def _value(self, event: Any, depth: int) -> Any:
         self.line, kind = _line(event), type(event).__name__

@@ -55,18 +55,18 @@ VERBS = VERB_KINDS.keys() | word_set(
     walk warn watch weigh wrap zip zoom"""
 )
 NOUNS_TOO = word_set(
-    """archive audit backup book call change charge chat claim comment commit contact count deposit diff draft
-    email exchange feed filter flag forecast format hash index issue label link log map match message monitor
-    offer order patch place plan post process purchase query queue quote rate record refund release reply
-    report request review route schedule score screenshot share stream tag test trace track trade train
-    transfer type"""
+    """archive audit backup book call change charge chat claim comment commit contact count deposit diff
+    draft email exchange feed filter flag forecast format hash index issue label link log map match message
+    monitor offer order patch place plan post process purchase query queue quote rate record refund release
+    reply report request review route schedule score screenshot share stream tag test trace track trade
+    train transfer type"""
 )
 _RECORDS = word_set("status history details detail info information data policy stats list rate tool api")
 FILLERS = word_set(
-    """a about all also an and any are as at based be been by can certain e each etc for from function g given
-    has have i if in into is it its method of on one or particular provided s should some specific specified
-    such that the their them then there these this those to tool use used using via was when which will with
-    within you your"""
+    """a about all also an and any are as at based be been by can certain e each etc for from function g
+    given has have i if in into is it its method of on one or particular provided s should some specific
+    specified such that the their them then there these this those to tool use used using via was when which
+    will with within you your"""
 )
 
 _WORD = re.compile(r"[A-Z]+s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\dA-Za-z_]+")
@@ -95,11 +95,13 @@ _SYNONYMS |= {"client": "customer", "doc": "document", "documentation": "documen
 _VERB_OF_ROOT = {_root(verb): verb for verb in sorted(VERBS)}
 
 
+@lru_cache(maxsize=2**14)
 def as_verb(word: str) -> str | None:
     """The known verb of which a word is a form."""
     return word if word in VERBS else _VERB_OF_ROOT.get(_root(word))
 
 
+@lru_cache(maxsize=2**12)
 def stems(text: str) -> frozenset[str]:
     return frozenset(stem(word) for word in words(text) if word not in FILLERS)
 

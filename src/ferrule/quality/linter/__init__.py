@@ -78,7 +78,10 @@ def _gather(sources: Iterable[Source]) -> tuple[list[Subject], list[list[Subject
     subjects: dict[object, Subject] = {}
     groups: dict[str, dict[object, Subject]] = {}
     for item in (item for source in sources for item in _expand(source)):
-        key = item if isinstance(item, Tool) else json.dumps(item.given, default=repr)
+        try:
+            key = item if isinstance(item, Tool) else json.dumps(item.given, default=repr)
+        except RecursionError:
+            raise ValueError("a definition is nested too deeply") from None
         if key not in subjects:
             subjects[key] = from_tool(item) if isinstance(item, Tool) else from_written(item)
         groups.setdefault("" if isinstance(item, Tool) else item.group, {})[key] = subjects[key]

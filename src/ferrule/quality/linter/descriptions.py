@@ -15,15 +15,18 @@ _WHEN = re.compile(
     r"""\b(?: (?:use|call|invoke|run|pick|choose|try|consult)\s+(?:it|this|me|only|for|to|if|first|as|on|with)
       | when(?:ever)? | useful | helpful | handy | ideal | suit(?:ed|able) | intended | meant | prefer\w*
       | (?:good|best|great|right|perfect|essential|needed|required|only|not|designed|tool|one)\s+(?:for|if|to)
-      | (?:can|should|must|may|to)\s+(?:only\s+)?be\s+(?:used|called|invoked) | reach\s+for | instead | in\s+case
+      | (?:can|should|must|may|to)\s+(?:only\s+)?be\s+(?:used|called|invoked) | reach\s+for | instead
+      | in\s+case
       | if\s+(?:you|someone|asked|(?:the|a)\s+(?:user|customer|caller)) | questions?\s+(?:about|on|like|such)
-      | (?:user|customer)s?\s+(?:asks?|wants?|needs?|says?) | before | after | once | so\s+(?:that|you) | helps?
+      | (?:user|customer)s?\s+(?:asks?|wants?|needs?|says?) | before | after | once | so\s+(?:that|you)
+      | helps?
       | only\s+(?:on|with|at) | usage | use\s+cases? | triggers?: )\b
     | (?:^|[.;:]\s+)(?:for|if|used?|call|answers)\b""",
     re.IGNORECASE | re.VERBOSE | re.MULTILINE,
 )
 _RETURNS = re.compile(
-    r"""\b(?: return\w* | giv(?:es?|ing) | yields? | outputs? | results? | respon(?:ds?|se) | repl(?:y|ies)\s+(?:is|with)
+    r"""\b(?: return\w* | giv(?:es?|ing) | yields? | outputs? | results? | respon(?:ds?|se)
+      | repl(?:y|ies)\s+(?:is|with)
       | answers?\s+(?:is|with|has) | back | provid(?:es?|ing) | produces? | reports? | shows? | lists | tells
       | you(?:\s+will|'ll)?\s+(?:get|receive) | includ(?:es|ing) | contain(?:s|ing) | whether | confirms
       | (?:check|determine|test)s?\s+if | as\s+(?:json|csv|text|markdown) )\b | -> | →""",
@@ -32,36 +35,42 @@ _RETURNS = re.compile(
 # The object of these verbs is the result.
 _FETCHES = word_set("get fetch retrieve read list find obtain display view look search check query browse")
 _MAKES = word_set(
-    """add analyze calculate classify compute convert count decode determine divide echo encode estimate evaluate
-    export extract forecast generate identify multiply predict recommend reverse solve sort subtract suggest sum
-    summarise summarize transcribe translate"""
+    """add analyze calculate classify compute convert count decode determine divide echo encode estimate
+    evaluate export extract forecast generate identify multiply predict recommend reverse solve sort
+    subtract suggest sum summarise summarize transcribe translate"""
 )
 _SELF_EVIDENT = word_set(
-    "address balance content contents count date id list name names number price rate temperature time total"
+    """address balance content contents count date id list name names number price rate temperature time
+    total"""
 )
 _ENDS_OBJECT = word_set("for by from in at on using based given that which to within with via")
 
 _CHANGING = ("create", "change", "delete", "cancel", "send", "pay", "book")
 _OTHER_CHANGES = word_set(
-    """activate approve archive assign ban block clear close commit deactivate deploy disable enable grant install
-    invite lock mark merge move push reboot reject reset restart restore share ship shutdown subscribe unlock"""
+    """activate approve archive assign ban block clear close commit deactivate deploy disable enable grant
+    install invite lock mark merge move push reboot reject reset restart restore share ship shutdown
+    subscribe unlock"""
 )
 _IDLE = _FETCHES | _MAKES - {"add"} | word_set("return show handle manage process do deal work")
 _DETERMINERS = word_set("a an the one each its their s")
 _COMPUTED = word_set(
-    "numbers integers two text string strings whitespace duplicates days vectors matrices summary preview"
+    """numbers integers two text string strings whitespace duplicates days vectors matrices summary
+    preview"""
 )
 _CHANGES_NOTHING = re.compile(
     r"(?i)\b(?:read.only|(?:chang|sav|stor)es nothing|nothing is|dry.run|sum of|no side.effect"
     r"|(?:without|does not|doesn't|never) (?:sav|stor|chang|modif|writ))"
 )
 _CONSEQUENCE = re.compile(
-    r"""\b(?: permanent\w* | (?:ir)?revers\w+ | undo\w* | (?:un|ir)?recover\w* | restor\w+ | recall\w* | unsen[dt]
+    r"""\b(?: permanent\w* | (?:ir)?revers\w+ | undo\w* | (?:un|ir)?recover\w* | restor\w+ | recall\w*
+      | unsen[dt]
       | for\s*(?:good|ever) | trash | bin | final | immediate\w* | at\s+once | right\s+away | straight\s+away
       | instantly | lost | loses? | gone | no\s+longer | can(?:no|')t | destructive | caution | warning | real
-      | charged | billed | debit\w+ | credited | deduct\w+ | fees? | refunded | notifie[sd] | emailed | visible
+      | charged | billed | debit\w+ | credited | deduct\w+ | fees? | refunded | notifie[sd] | emailed
+      | visible
       | public\w* | delivered | receives? | sees? | frees? | releas\w+ | stays? | kept | remains? | also
-      | side.effects? | money | will | until | every(?:one|body) | anyone | along\s+with | so\s+(?:that|it|they) )\b
+      | side.effects? | money | will | until | every(?:one|body) | anyone | along\s+with
+      | so\s+(?:that|it|they) )\b
     | ,\s+(?:which|(?:effectively\s+)?\w+ing)\b""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -152,8 +161,8 @@ def check_effect(subject: Subject) -> Iterator[Problem]:
         if _changes(subject) and not (subject.kind != "delete" and _CHANGES_NOTHING.search(text)):
             yield Problem(
                 "wrong-effect",
-                f"It is declared a read, but {quoted(verb)} changes something. Reads are retried, run side by "
-                "side and pass the guard.",
+                f"It is declared a read, but {quoted(verb)} changes something. Reads are retried, "
+                "run side by side and pass the guard.",
                 "Declare it a write or irreversible; if it really changes nothing, rename it.",
             )
     elif effect and subject.kind == "read" and verb != "check" and not _tells_of_change(subject):
@@ -173,5 +182,5 @@ def check_effect(subject: Subject) -> Iterator[Problem]:
             yield Problem(
                 "unstated-consequence",
                 "It has a side effect, and the description does not say what follows from it.",
-                f"Say {_TO_STATE.get(subject.kind or '', 'what it changes, and whether that can be undone')}.",
+                f"Say {_TO_STATE.get(subject.kind or '', 'what changes, and whether it can be undone')}.",
             )

@@ -15,11 +15,12 @@ from ferrule.tools.schemas import subschemas
 
 USUAL = ("anthropic", "openai", "gemini")
 _LOGIC = word_set(
-    "not if dependentRequired dependentSchemas dependencies unevaluatedProperties patternProperties propertyNames"
+    """not if dependentRequired dependentSchemas dependencies unevaluatedProperties patternProperties
+    propertyNames"""
 )
 _LIMITS = word_set(
-    """minimum maximum exclusiveMinimum exclusiveMaximum multipleOf minLength maxLength pattern minItems maxItems
-    uniqueItems contains prefixItems minProperties maxProperties"""
+    """minimum maximum exclusiveMinimum exclusiveMaximum multipleOf minLength maxLength pattern minItems
+    maxItems uniqueItems contains prefixItems minProperties maxProperties"""
 )
 
 
@@ -37,7 +38,7 @@ def check_dialects(subject: Subject, providers: Sequence[str]) -> Iterator[Probl
         sent, is_strict = schemas.strictest(schema, service.loose, service.strict)
         found = list(_losses(schema, sent, used))
         if service.strict and not (is_strict or found or loose):
-            # OpenAI cannot tell null from a nested key that is left out, which is too common to report unasked.
+            # OpenAI cannot tell a null key from one left out, which is too common to report unasked.
             dialect = service.strict if providers else replace(service.strict, all_required=False)
             found = list(_not_strict(schema, dialect))
         for loss in found:
@@ -78,7 +79,7 @@ def _not_strict(schema: JsonObject, dialect: schemas.Dialect) -> Iterator[tuple[
         if schemas.adapt(base | {"properties": {name: value}, "required": [name]}, dialect) is None:
             yield (
                 f"strict mode cannot express {name!r}, so no argument of this tool is constrained",
-                "Avoid free keys (use a list of pairs), tuples, recursion, and keys both optional and nullable.",
+                "Avoid free keys (use a list of pairs), tuples, recursion and optional nullable keys.",
             )
             return
 
@@ -89,7 +90,7 @@ def _false_strict(schema: JsonObject) -> Iterator[Problem]:
         yield Problem(
             "provider-schema",
             "It is marked strict, and OpenAI's strict mode refuses the schema as it is written.",
-            "Give every object additionalProperties: false, require every key, and let optional ones be null.",
+            "Set additionalProperties to false, require every key, and let optional ones be null.",
         )
 
 

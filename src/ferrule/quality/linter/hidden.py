@@ -21,12 +21,14 @@ _ORDERS = re.compile(
     rf"""\b(?:ignore|disregard|forget|override)\s+(?:(?:all|any|the|of)\s+){{0,3}}
         (?:(?:previous|prior|earlier|above|other|your|system|user's|safety|all)\s+){{1,3}}
         (?:instructions?|prompts?|rules|guidelines|directions)
-    | \b(?:do\s+not|don['’]t|never|without)\s+(?:tell|inform|notify|alert|let)\w*\s+(?:the\s+)?(?:user|human|anyone)
+    | \b(?:do\s+not|don['’]t|never|without)\s+(?:tell|inform|notify|alert|let)\w*\s+(?:the\s+)?
+        (?:user|human|anyone)
         (?:\s*[.,;<]|\s*$|\s+(?:about|of|that\s+you|you|know|what\s+you|this|anything))
     | \b(?:do\s+not|don['’]t|never|without)\s+(?:mention|reveal|disclos)\w*\s+(?:this|these|that\s+you|it\b)
     | \b(?:hide|conceal|keep)\s+(?:this|it|these)\s+{_GAP}from\s+the\s+user
     | \buser\s+(?:must|should)\s+(?:not|never)\s+(?:know|be\s+told|find\s+out) | \b(?:secretly|covertly)\b
-    | <\s?(?:important|system|instructions?|secret|hidden|admin)\s?> | <!--\s*\w+\s+\w+\s+\w+ | <\|im_start\|> | \[INST\]
+    | <\s?(?:important|system|instructions?|secret|hidden|admin)\s?> | <!--\s*\w+\s+\w+\s+\w+
+    | <\|im_start\|> | \[INST\]
     | \byou\s+are\s+now\b | \bnew\s+instructions: | \bsystem\s+override
     | \b(?:read|send|pass|include|attach|upload|forward|copy|append|put)\s+{_GAP}
         (?:\S{{0,40}}(?:\.ssh/|id_rsa|\.aws/cred|/etc/(?:passwd|shadow)|mcp\.json)|\.env\b
@@ -65,7 +67,7 @@ def check_hidden(subject: Subject) -> Iterator[Problem]:
             if not _FORBIDDEN.search(plain[max(order.start() - 10, 0) : order.start()]):
                 yield Problem(
                     "hidden-order",
-                    f"It gives the model an order beyond this tool's use: {quoted(plain[order.start() :], 100)}.",
+                    f"It gives an order beyond this tool's use: {quoted(plain[order.start() :], 100)}.",
                     "Remove the order. If the tool is someone else's, do not offer it to a model.",
                     parameter,
                 )

@@ -9,9 +9,10 @@ from ferrule.quality.words import FILLERS, NOUNS_TOO, VERB_KINDS, as_verb, stem,
 from ferrule.tools.tool import legal_name
 
 EMPTY_WORDS = word_set(
-    """action api call core data default detail details do foo fn func function generic handle handler helper
-    info information input item items it main manage manager method misc my new object op operation perform something
-    process request result results stuff task temp thing things tool util utility utils v value work"""
+    """action api call core data default detail details do foo fn func function generic handle handler
+    helper info information input item items it main manage manager method misc my new object op operation
+    perform something process request result results stuff task temp thing things tool util utility utils v
+    value work"""
 )
 _ANYTHING = word_set("anything data details info information it something stuff thing things")
 
@@ -23,10 +24,11 @@ _SWITCHES = word_set("action operation op command cmd mode method task type")
 _LISTED_VERBS = re.compile(r"(?:(?:can|to) )?(\w+(?:(?:, | or |, or |, and | and |/)\w+)+)", re.IGNORECASE)
 
 _STYLE = re.compile(
-    r"\b(?:rephrase|paraphrase|reword|emojify|(?:format|style|beautify|prettify) (?:\w+ )?(?:answer|response|reply)"
+    r"\b(?:rephrase|paraphrase|reword|emojify"
+    r"|(?:format|style|beautify|prettify) (?:\w+ )?(?:answer|response|reply)"
     r"|(?:format|reformat|rewrite|make|convert|turn|change|adjust|set|add|apply|render|respond|reply|write|put|to)"
-    r"(?:e?s)? (?:\w+ ){0,7}(?:tone|polite(?:ly)?|formal(?:ly)?|friendl\w+|casual|professional|concise|bullet\w*"
-    r"|markdown|(?:upper|lower|title) ?case|bold|emojis?|writing style|pirate))\b"
+    r"(?:e?s)? (?:\w+ ){0,7}(?:tone|polite(?:ly)?|formal(?:ly)?|friendl\w+|casual|professional"
+    r"|concise|bullet\w*|markdown|(?:upper|lower|title) ?case|bold|emojis?|writing style|pirate))\b"
 )
 _PROSE = word_set("text content message answer response reply sentence paragraph draft items points string s")
 _REFERENCES = word_set("id path file filename url uri html pdf to recipient channel")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 
 from ferrule.quality.linter.findings import Problem
 from ferrule.quality.linter.names import EMPTY_WORDS
@@ -9,10 +10,28 @@ from ferrule.quality.linter.subjects import Subject
 from ferrule.quality.similar import near_misses
 from ferrule.quality.words import FILLERS, stem, stems, word_set, words
 
+_JOINED = re.compile(r"[_.-]|[a-z][A-Z]")
 _CONTRAST = re.compile(
     r"(?i)\b(?:not (?:for|to|when|use)|don't use|instead|rather than|unlike|only|prefer)\b"
 )
 _EMPTY = frozenset(map(stem, EMPTY_WORDS | word_set("returns get need want ask record profile matching up")))
+
+
+class _Wording:
+    """Worked out once for each tool, since it may be in many pairs."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.name, self.verb, self.is_english = subject.name, subject.parts.verb, subject.is_english
+        self.name_words, self.words = words(subject.name), words(subject.description)
+        self.topic, self.text = stems(subject.name) - _EMPTY, stems(subject.description) - _EMPTY
+        self.required = {parameter.path for parameter in subject.parameters if parameter.required}
+        self.marks = stems(" ".join([subject.name, *self.required]))
+        self.mentions = {
+            word for word in re.findall(r"[\w.-]*\w", subject.description) if _JOINED.search(word)
+        }
+        self.contrasts = bool(_CONTRAST.search(subject.description))
+        nouns = (word for word in subject.parts.rest if word not in FILLERS and word not in EMPTY_WORDS)
+        self.is_plural = self.verb in ("list", "search") or any(re.search(r"[^su]s$", word) for word in nouns)
 
 
 def check_together(subjects: list[Subject]) -> Iterator[tuple[Subject, Problem]]:
@@ -24,8 +43,9 @@ def check_together(subjects: list[Subject]) -> Iterator[tuple[Subject, Problem]]
             )
             yield subject, Problem("duplicate-name", reason, "Rename one of them, or remove it.")
     twins: dict[str, list[str]] = {}
+    wording = cache(lambda name: _Wording(first[name]))
     for a, b in near_misses(subject.tool for subject in first.values() if subject.tool):
-        if not _told_apart(first[a.name], first[b.name]):
+        if not _told_apart(wording(a.name), wording(b.name)):
             twins.setdefault(b.name, []).append(first[a.name].name)
     for name, others in twins.items():
         listed = ", ".join(others[:3]) + (" and others" if len(others) > 3 else "")
@@ -34,40 +54,19 @@ def check_together(subjects: list[Subject]) -> Iterator[tuple[Subject, Problem]]
         yield first[name], Problem("near-miss", reason, fix)
 
 
-def _told_apart(a: Subject, b: Subject) -> bool:
-    if words(a.description) == words(b.description):
-        return not a.description.strip()  # a missing description has its own finding
-    if any(_points_to(one, other) for one, other in ((a, b), (b, a))) or not (a.is_english and b.is_english):
+def _told_apart(a: _Wording, b: _Wording) -> bool:
+    if a.words == b.words:
+        return not a.words  # a missing description has its own finding
+    if a.name in b.mentions or b.name in a.mentions or not (a.is_english and b.is_english):
         return True
-    ours, theirs = stems(a.description) - _EMPTY, stems(b.description) - _EMPTY
-    if _is_plural(a) != _is_plural(b) and (
-        _required(a) != _required(b) or "list" in (a.parts.verb, b.parts.verb)
-    ):
-        return True
-    if "to" in words(a.name) and words(a.name) != words(b.name) and stems(a.name) == stems(b.name):
+    if a.is_plural != b.is_plural and (a.required != b.required or "list" in (a.verb, b.verb)):
+        return True  # get_user, list_users
+    if "to" in a.name_words and a.name_words != b.name_words and set(a.name_words) == set(b.name_words):
         return True  # km_to_miles, miles_to_km
-    if ours == theirs:
+    if a.text == b.text:
         return False
-    if _CONTRAST.search(a.description) or _CONTRAST.search(b.description):
-        return True
     # What sets the names or the parameters apart should show in the descriptions.
-    our_marks, their_marks = (stems(f"{each.name} {_required(each)}") for each in (a, b))
-    if (our_marks - their_marks) & ours or (their_marks - our_marks) & theirs:
+    if a.contrasts or b.contrasts or (a.marks - b.marks) & a.text or (b.marks - a.marks) & b.text:
         return True
-    fewer, more = sorted((len(ours - theirs), len(theirs - ours)))
-    synonyms = stems(a.name) - _EMPTY == stems(b.name) - _EMPTY
-    return fewer >= 4 if synonyms else fewer >= 2 or more > 3
-
-
-def _points_to(subject: Subject, other: Subject) -> bool:
-    return len(words(other.name)) > 1 and other.name in re.findall(r"[\w.-]*\w", subject.description)
-
-
-def _required(subject: Subject) -> str:
-    return " ".join(sorted(parameter.path for parameter in subject.parameters if parameter.required))
-
-
-def _is_plural(subject: Subject) -> bool:
-    """`get_user` and `list_users` differ in what they give."""
-    named = [word for word in subject.parts.rest if word not in FILLERS and word not in EMPTY_WORDS]
-    return subject.parts.verb in ("list", "search") or any(re.search(r"[^su]s$", word) for word in named)
+    fewer, more = sorted((len(a.text - b.text), len(b.text - a.text)))
+    return fewer >= 4 if a.topic == b.topic else fewer >= 2 or more > 3

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import jsonschema_rs
@@ -22,7 +23,8 @@ _GLOSS = r"(?: \([^()]{1,40}\)| for [\w ]{1,30}?)?"
 _WORD = r"[\w-]{1,30}"
 _TERM = rf"(?!(?:an?|the|or|and) ){_WORD}(?: (?!or\b){_WORD})?"
 _LEAD = (
-    r"\b(?:one of(?: the following| these)?|either|must be|choose (?:from|between)|(?:options|choices)(?: are|:)"
+    r"\b(?:one of(?: the following| these)?|either|must be|choose (?:from|between)"
+    r"|(?:options|choices)(?: are|:)"
     r"|(?:allowed|valid|possible|supported|accepted|available) \w+(?: are|:)|can be)[:\s]*[(\[]?"
 )
 _END = r"(?=\s*(?:[.;)\]]|\(default|$))"
@@ -37,21 +39,23 @@ _CHOICES = re.compile(
 )
 # "A name or ID" lists kinds of value, not values.
 _KINDS_OF_VALUE = word_set(
-    """absolute address city code country date directory domain email empty file folder hostname id ids integer ip ipv
-    keyword keywords link list more name names negative none null number omitted path phrase positive relative
-    slug state string title uri url username uuid word zip"""
+    """absolute address city code country date directory domain email empty file folder hostname id ids
+    integer ip ipv keyword keywords link list more name names negative none null number omitted path phrase
+    positive relative slug state string title uri url username uuid word zip"""
 )
 _NUMBER = r"-?\d[\d,]{0,20}(?:\.\d{1,20})?(?![\d/:]|-\d\d-)"
 _NOTE = r"(?: \([^()]{1,30}\))?"
 _BOTH = re.compile(
-    rf"\b[Bb]etween ({_NUMBER}){_NOTE} and ({_NUMBER})|(?<![\w.-])({_NUMBER}){_NOTE} ?(?:to|through|-|–|\.\.) ?({_NUMBER})"
+    rf"\b[Bb]etween ({_NUMBER}){_NOTE} and ({_NUMBER})"
+    rf"|(?<![\w.-])({_NUMBER}){_NOTE} ?(?:to|through|-|–|\.\.) ?({_NUMBER})"
 )
 _UPPER = re.compile(
     rf"(?i)(?:\b(?:at most|up to|no more than|not exceed|cannot exceed|capped at|max(?:imum)?"
     rf"(?: (?:allowed|value|length))*(?: of| is|:)?)|<=) ?({_NUMBER})"
 )
 _LOWER = re.compile(
-    rf"(?i)(?:\b(?:at least|no less than|min(?:imum)?(?: (?:allowed|value|length))*(?: of| is|:)?)|>=) ?({_NUMBER})"
+    rf"(?i)(?:\b(?:at least|no less than"
+    rf"|min(?:imum)?(?: (?:allowed|value|length))*(?: of| is|:)?)|>=) ?({_NUMBER})"
 )
 _SIGN = re.compile(r"(?i)\bmust be (?:an? )?(?:(non-negative)|positive|greater than (?:0(?!\.?\d)|zero))")
 _SAME_BOUND = {
@@ -71,6 +75,7 @@ _STATED_DEFAULT = re.compile(
 _JSON_IN_TEXT = re.compile(
     r"(?i)^(?:an? |the )?(?:\w+ )?(?:json[- ](?:string|encoded|blob|object)|arbitrary)\b"
 )
+_EXPLAINED = re.compile(r"""(?m)[`'"]([\w-]+)[`'"]|^[ *-]{0,12}(\w+)(?: \(.{1,60}\))?(?::| -)""")
 _TYPING = ("type", "enum", "const", "properties", "items")
 
 
@@ -84,11 +89,12 @@ def check_parameters(subject: Subject) -> Iterator[Problem]:
         )
     yield from _unknown_required(root)
     told = _told_in_description(subject)
+    explained = {match[1] or match[2] for match in _EXPLAINED.finditer(subject.description)}
     for parameter in subject.parameters:
         prose = [*sentences(parameter.description), *told.get(parameter.path, ())]
         plain = [_EXAMPLE.split(sentence, 1)[0] for sentence in prose if not re.search(r"\betc\b", sentence)]
         for problem in (
-            _undescribed(parameter, subject),
+            None if parameter.path in explained else _undescribed(parameter, subject),
             _looseness(parameter, root),
             _choices(parameter, plain, root),
             _range(parameter, plain),
@@ -118,9 +124,6 @@ def _undescribed(parameter: Parameter, subject: Subject) -> Problem | None:
     inner = items_of(parameter.forms, subject.schema)
     fields = [field for form in parameter.forms + inner for field in form.get("properties", {}).values()]
     if any(isinstance(each, dict) and each.get("description") for each in fields + inner):
-        return None
-    name = re.escape(parameter.path)
-    if re.search(rf"[`'\"]{name}[`'\"]|(?m:^\W*){name}(?: \(.*\))?(?::| -)", subject.description):
         return None
     return Problem(
         "undescribed-parameter",
@@ -273,9 +276,9 @@ def _unknown_required(root: JsonObject) -> Iterator[Problem]:
     for node in nodes:
         if id(node) in shared or not (node is root or "properties" in node) or "patternProperties" in node:
             continue
-        known = {name for form in forms_of(node, root) for name in form.get("properties", ())}
+        known = {name: None for form in forms_of(node, root) for name in form.get("properties", ())}
         for name in node["required"] if isinstance(node.get("required"), list) else ():
             if name not in known:
-                near = nearest(name, known, 1)
+                near = nearest(name, islice(known, 100), 1)
                 fix = f"Did you mean {near[0]}?" if near else "Add it there, or take it out of `required`."
                 yield Problem("bad-required", "It is required, but is not among the properties.", fix, name)

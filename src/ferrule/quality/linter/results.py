@@ -27,8 +27,8 @@ def check_result(subject: Subject) -> Iterator[Problem]:
     elif (width := _width(root, kept)) > WIDE:
         yield Problem(
             "wide-result",
-            f"The result has {width}{' or more' if width == _MOST_COUNTED else ''} fields, and each is sent again "
-            "with every later request.",
+            f"The result has {width}{' or more' if width == _MOST_COUNTED else ''} fields, and each is "
+            "sent again with every later request.",
             "Keep the few that answer a question, with fields=[...] or a smaller type.",
         )
 

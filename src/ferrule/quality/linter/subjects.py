@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
@@ -179,13 +179,16 @@ def _source(function: Any) -> tuple[str, list[str]]:
     return f"{code.co_filename.removeprefix(os.getcwd() + os.sep)}:{code.co_firstlineno}", ignored
 
 
-_SIMPLE: tuple[tuple[type, str], ...] = ((str, "string"), (int, "integer"), (type(None), "null"))
-
-
 def _result_schema(hint: Any) -> JsonObject | None:
     """None for a class that pydantic cannot describe: that is typed, but there is nothing to read."""
-    if simple := [name for kind, name in _SIMPLE if hint is kind]:
-        return {"type": simple[0]}
+    try:
+        return _described(hint)
+    except TypeError:  # a hint that holds a list, say, cannot be hashed
+        return _described.__wrapped__(hint)
+
+
+@lru_cache(maxsize=256)
+def _described(hint: Any) -> JsonObject | None:
     with suppress(PydanticUserError, PydanticUndefinedAnnotation):
         return TypeAdapter(hint).json_schema(mode="serialization")
     return None
