@@ -95,7 +95,7 @@ def test_a_call_is_not_made_twice():
 
 def test_an_error_is_shown_for_a_retry_and_left_out_of_the_answer_once_it_is_mended():
     wrong = ("find_member", {"name": "Ms Ruiz"})
-    calls, bodies, _ = run("Find Ana, or Ms Ruiz.", [wrong], [ANA], [], " 77.")
+    calls, bodies, _ = run("Find Ana, or Ms Ruiz.", [wrong], ' "Ana"', [], " 77.")
     assert calls == [wrong, ANA]
     assert "first name only" in json.dumps(bodies[1]) and "first name only" not in json.dumps(bodies[-1])
 
@@ -103,7 +103,7 @@ def test_an_error_is_shown_for_a_retry_and_left_out_of_the_answer_once_it_is_men
 def test_the_example_in_an_error_is_not_taken_for_the_answer():
     wrong = ("find_member", {"name": "Ms Ruiz"})
     calls, bodies, _ = run(
-        "Find Ms Ruiz.", [wrong], [("find_member", {"name": "Bo"})], "No.", tools=[find_member]
+        "Find Ms Ruiz.", [wrong], ' "Bo"', [("find_member", {"name": "Bo"})], "No.", tools=[find_member]
     )
     assert calls == [wrong] and "first name only" in json.dumps(bodies[-1])
 
@@ -133,3 +133,22 @@ def test_a_list_that_is_cut_off_runs_nothing():
         "Find Ana.", '<tool_call>[{"name": "find_member", "arguments": {"name": "An', [], [], "No."
     )
     assert [call.outcome for call in done.calls] == ["not_run"]
+
+
+def test_a_write_is_retried_with_other_marks_but_never_with_another_value():
+    @tool.write(trusted=True)
+    def pay(account: str) -> str:
+        if "-" in account:
+            raise ToolError("Write the account with no dash.")
+        return "paid"
+
+    first = ("pay", {"account": "K-7"})
+    assert run("Pay K-7.", [first], ' "K7"', [], " Paid.", tools=[pay])[0] == [
+        first,
+        ("pay", {"account": "K7"}),
+    ]
+    assert run("Pay K-7.", [first], ' "K8"', [], "Failed.", tools=[pay])[0] == [first]
+
+
+def test_a_value_from_the_system_text_alone_does_not_make_a_call_fit_the_question():
+    assert not run("Who are you?", [ANA], "I am Ana.", system="You are called Ana.")[0]

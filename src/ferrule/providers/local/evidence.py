@@ -11,6 +11,7 @@ from pydantic_core import from_json
 
 from ferrule.core.records import Call, Definition
 from ferrule.core.request import ToolResult
+from ferrule.providers.codec import object_text
 
 _COMMON = frozenset(
     "a about all an and any are as at be by can do does for from get give given has have how i if in is it "  # noqa: SIM905
@@ -19,6 +20,9 @@ _COMMON = frozenset(
 )
 _NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
 _LOOKUP = re.compile(r"(?:get|find|search|list|look_?up|read|show|describe)(?![a-z])")
+_TEACHING = re.compile(
+    r"(?i)\b(?:such as|like|e\.g|example|format|form|pattern|must|should|expected|use|write)\b"
+)
 _MOST_CHOICES = 100
 _EXAMPLE = re.compile(r"(?i)\b(?:such as|like|for example|example:|e\.g\.),? \S+")
 
@@ -32,6 +36,24 @@ def words(text: str) -> set[str]:
 def without_examples(error: str) -> str:
     """A value that an error gives only to show a format is not one to call with."""
     return _EXAMPLE.sub("", error)
+
+
+def misformatted(failure: ToolResult) -> tuple[str, str] | None:
+    """The name and value of the one string argument whose form an error seems to be teaching."""
+    arguments = json.loads(object_text(failure.call.arguments))
+    strings = [(key, value) for key, value in arguments.items() if isinstance(value, str) and words(value)]
+    named = [
+        (key, value) for key, value in strings if key in failure.text or value in failure.text
+    ] or strings
+    return named[0] if len(named) == 1 and _TEACHING.search(failure.text) else None
+
+
+def is_rewriting(old: str, new: str, failure: ToolResult) -> bool:
+    """Whether `new` may stand for `old`. For a tool that may write, only marks and case may differ."""
+    if _squeezed(new) == _squeezed(old):
+        return new != old
+    is_example = new in failure.text and new not in without_examples(failure.text)
+    return bool(new) and only_looks(failure.call.name) and not is_example
 
 
 def values(call: Call, tool: Definition) -> list[str]:

@@ -23,7 +23,9 @@ from ferrule.providers.local.engine import Engine
 from ferrule.providers.local.evidence import (
     Source,
     fed_from,
+    is_rewriting,
     mentions,
+    misformatted,
     only_looks,
     topic,
     values,
@@ -57,6 +59,7 @@ class Step:
         *self._earlier, self._turn = turns_of(request.messages, origin)
         self._system = request.setup.system.replace(INSTRUCTIONS, "").strip()
         heard = [text for turn in (*self._earlier, self._turn) for text in _texts(turn)]
+        self._heard = Source(*heard)
         self._known = Source(self._system, *heard)
         self._tools = {
             tool.name: replace(tool, schema=grammar.plain(tool.schema))
@@ -89,7 +92,7 @@ class Step:
     async def _begin(self) -> Reply | None:
         """Run the calls whose input is at hand. The rest wait for what those find."""
         proposed = await self._propose(self._named(self._tools))
-        ready = {call.name for call in proposed if self._is_grounded(call)}
+        ready = {call.name for call in proposed if self._is_grounded(call) and self._is_plausible(call)}
         now: list[Call] = []
         postponed: list[str] = []
         for call in proposed:
@@ -108,9 +111,27 @@ class Step:
         turn = self._turn
         if sum(any(result.is_error for result in step) for step in turn.steps) >= _RETRIES:
             return None
+        mended = [await self._reformatted(result) for result in turn.steps[-1] if result in turn.failures]
+        if any(mended):
+            return _calling(list(filter(None, mended)))
         failed = [result.call.name for result in turn.failures]
         again = self._new(await self._propose(self._named(failed)))
         return _calling(list(filter(self._is_grounded, again))) or await self._look_for_input(failed)
+
+    async def _reformatted(self, failure: ToolResult) -> Call | None:
+        """Asked to call again, the model repeats itself. Asked to rewrite one value, it does."""
+        if not (blamed := misformatted(failure)):
+            return None
+        key, old = blamed
+        texts = [_ASSISTANT, f'{failure.text[:_GLANCE]}\n\nRewrite "{old}" in that form.']
+        fields = {"max_tokens": 40, "stop": ["\n", '".']}
+        said = await self._complete(texts, f'"{old}" becomes', fields)
+        new = said.text.partition('"')[2].partition('"')[0]
+        if said.stop != "finished" or not is_rewriting(old, new, failure):
+            return None
+        arguments = json.loads(failure.call.arguments) | {key: new}
+        call = Call("", failure.call.name, json.dumps(arguments, ensure_ascii=False))
+        return None if any(_identity(call) == _identity(r.call) for r in self._turn.results) else call
 
     async def _look_for_input(self, needy: list[str]) -> Reply | None:
         others = [tool for tool in self._untried_lookups() if tool.name not in needy]
@@ -166,7 +187,8 @@ class Step:
     def _is_plausible(self, call: Call) -> bool:
         """A value can rightly be the model's own, such as a time zone, if the tool suits the question."""
         tool = self._tools[call.name]
-        return any(map(self._known.holds, values(call, tool))) or mentions(self._turn.question, topic(tool))
+        inputs = values(call, tool)
+        return not inputs or any(map(self._heard.holds, inputs)) or mentions(self._turn.question, topic(tool))
 
     def _follows(self, call: Call) -> bool:
         """Whether the call takes something from the conversation that no call has been given yet."""
