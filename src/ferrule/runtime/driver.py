@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from ferrule.core import messages
 from ferrule.core.closing import close_all
@@ -42,12 +42,25 @@ _PLAIN_ID = re.compile(r"[\w.:|+@-]{1,256}", re.ASCII)  # ids are quoted to peop
 _STOPPED = "the run was stopped while the call was running"
 
 
+class Running(Protocol):
+    """An `Execution`, or what stands for one that runs in another process."""
+
+    state: CallState
+    task: "asyncio.Task[None]"
+
+    def give_up(self, cause: str, not_run: str) -> None: ...
+
+
 class Driver:
+    """User code is reached only through the model, the gate, `_check`, `_problem_with` and `_launch`."""
+
+    spent = 0.0  # seconds of `max_seconds` that were gone before it began
+
     def __init__(self, session: Session) -> None:
         self.gate = Gate(session)
         self._session = session
         self._launched: set[str] = set()
-        self._executions: dict[str, Execution] = {}
+        self._executions: dict[str, Running] = {}
         self._consultation: asyncio.Task[None] | None = None
         self._to_consult: list[CallState] = []
         self._changed = asyncio.Event()
@@ -69,9 +82,9 @@ class Driver:
 
     async def _bounded(self) -> None:
         seconds, loop = self._session.settings.limits.seconds, asyncio.get_running_loop()
-        timer = None if seconds is None else loop.call_later(seconds, self._run_out_of_time)
+        timer = None if seconds is None else loop.call_later(seconds - self.spent, self._run_out_of_time)
         # The model gets as long again for its last answer.
-        self._deadline = None if seconds is None else loop.time() + 2 * seconds
+        self._deadline = None if seconds is None else loop.time() + 2 * seconds - self.spent
         try:
             await self._loop()
         except BaseException as error:
@@ -111,13 +124,12 @@ class Driver:
                 case Ask(request):
                     await self._ask(request)
                 case Check(calls):
-                    for state in calls:
-                        session.record(await self.gate.check(state, state.call.arguments))
+                    await self._check(calls)
                 case Launch(calls):
                     for state in calls:
                         self._launch(state)
                 case Judge(text):
-                    session.record(conclude(transcript.run, self._problem_with(text)))
+                    session.record(conclude(transcript.run, await self._problem_with(text)))
                 case Append(records):
                     for record in records:
                         session.record(record)
@@ -177,7 +189,11 @@ class Driver:
         own, text = tuple(calls.values()), encodable(reply.text)
         return reply if (own, text) == (reply.calls, reply.text) else replace(reply, calls=own, text=text)
 
-    def _problem_with(self, answer: str) -> str | None:
+    async def _check(self, calls: list[CallState]) -> None:
+        for state in calls:
+            self._session.record(await self.gate.check(state, state.call.arguments))
+
+    async def _problem_with(self, answer: str) -> str | None:
         try:
             if output := self._session.settings.output:
                 output.read(answer)
@@ -192,11 +208,15 @@ class Driver:
             session.record(self.gate.unknown_tool(state))
         elif not state.hold:
             self._executions[call_id] = Execution(session, self.gate, state, self._on_end)
-        elif approver := session.settings.approve:
+        else:
+            self._put_to_a_person(state)
+
+    def _put_to_a_person(self, state: CallState) -> None:
+        if approver := self._session.settings.approve:
             self._to_consult.append(state)
             self._consultation = self._consultation or asyncio.create_task(self._consult(approver))
 
-    def _on_end(self, execution: Execution, crash: BaseException | None = None) -> None:
+    def _on_end(self, execution: Running, crash: BaseException | None = None) -> None:
         call_id = execution.state.call.id
         if self._executions.get(call_id) is execution:
             del self._executions[call_id]

@@ -120,16 +120,27 @@ class Execution:
             return await self._call()  # it shows only what the hook has already passed
         given = copied(checked.arguments if checked.proposed is None else checked.proposed)
         call = replace(self._session.report(self.state), arguments=given)
-        entered = False
+        entered = ended = False
 
         async def proceed(arguments: JsonObject | None = None) -> Any:
-            nonlocal entered
+            nonlocal entered, ended
             if entered:
                 raise RuntimeError("the hook may proceed only once")
             entered = True
-            return await self._call(given if arguments is None else arguments)
+            try:
+                value = await self._call(given if arguments is None else arguments)
+            except (Exception, SystemExit):
+                ended = True
+                raise
+            ended = True
+            return value
 
-        return await hook(call, proceed)
+        try:
+            return await hook(call, proceed)
+        finally:
+            if self._entered and not ended:  # the hook stopped waiting, as with a timeout of its own
+                self._context.cancelled = True
+                self._may_have_taken_effect |= self.state.writes and not self.state.inner
 
     async def _call(self, arguments: JsonObject | None = None) -> Any:
         state = self.state
@@ -148,7 +159,7 @@ class Execution:
         state, keeper = self.state, self._session.keeper
         try:
             if state.locks:
-                self._claim = Claim(state.locks, state.writes, keeper.journal.leases if keeper else None)
+                self._claim = self._session.claim(state)
                 await self._claim.acquire()
                 self._claim.hand_down()
                 if not self._is_ready():

@@ -13,6 +13,7 @@ from ferrule.core.steps import Limits
 from ferrule.core.transcript import Transcript
 from ferrule.core.turn import CallState
 from ferrule.runtime.decisions import Approver
+from ferrule.runtime.locks import Claim
 from ferrule.runtime.stream import Outbox
 from ferrule.secrets import mask
 from ferrule.tools.builtins import Surroundings
@@ -96,6 +97,9 @@ class Session:
             has_shown=self.transcript.evidence.has_shown,
             caller=(self, state),
         )
+
+    def claim(self, state: CallState) -> Claim:
+        return Claim(state.locks, state.writes, self.keeper.journal.leases if self.keeper else None)
 
     def note_exception(self, state: CallState, source: str, error: BaseException) -> None:
         """Give the developer the whole exception; the log gets its traceback, with secrets masked."""
