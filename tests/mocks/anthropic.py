@@ -3,6 +3,8 @@
 import json
 import re
 
+from pydantic_core import to_json
+
 from tests.mocks import rules
 from tests.mocks.script import demand, digest, pieces
 from tests.mocks.side import Side
@@ -30,6 +32,7 @@ class Anthropic(Side):
     MODEL = "claude-haiku-5-5"  # it checks the prefix, and takes a forced choice
     OPENING = ("system", "tools", "output_config")
     ID = r"[a-zA-Z0-9_-]+"
+    LOADING_MODELS = r"-(4-[5-8]|5)(?!\d)"
 
     @staticmethod
     def serves(request):
@@ -51,8 +54,13 @@ class Anthropic(Side):
         self.seen.output_schema = body.get("output_config", {}).get("format", {}).get("schema")
         for tool in tools:
             rules.anthropic(tool["input_schema"], tool.get("strict"))
-            self.add_tool(tool["name"], tool["input_schema"], tool.get("strict"))
-        strict = [self.seen.tools[name] for name in self.seen.strict]
+            deferred = tool.get("defer_loading")
+            demand(self.loading or not deferred, "tools.custom: Extra inputs are not permitted")
+            demand(not (deferred and "cache_control" in tool), "Tools with defer_loading cannot be cached")
+            self.hidden += len(to_json(tool)) + 1 if deferred else 0
+            self.add_tool(tool["name"], tool["input_schema"], tool.get("strict"), deferred)
+        demand(self.seen.tools or not tools, "At least one tool must have defer_loading=false")
+        strict = [tool["input_schema"] for tool in tools if tool.get("strict")]
         if self.seen.output_schema:
             rules.anthropic(self.seen.output_schema, True)
             strict.append(self.seen.output_schema)
@@ -86,8 +94,19 @@ class Anthropic(Side):
                 continue
             content = block.get("content", "")
             demand(content != [] and (content or not block.get("is_error")), "tool_result content is empty")
+            if not isinstance(content, str):
+                self._take_references(content)
             text, images = (content, 0) if isinstance(content, str) else _text_and_images(content)
             self.add_result(block["tool_use_id"], text, block.get("is_error", False), images)
+
+    def _take_references(self, blocks):
+        names = [block["tool_name"] for block in blocks if block["type"] == "tool_reference"]
+        demand(len(names) in (0, len(blocks)), "Tool definitions cannot be mixed with other content")
+        for name in names:
+            demand(self.loading, "tool_result.content: Input tag does not match any of the expected tags")
+            declared = name in self.seen.tools or name in self.seen.deferred
+            demand(declared, f"Tool reference '{name}' not found in available tools")
+        self.seen.loaded += names
 
     def _check_signature(self, block):
         seal, _, rest = block["signature"].partition(".")

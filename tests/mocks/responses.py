@@ -1,9 +1,13 @@
 """The service's side of OpenAI Responses."""
 
+import json
+
 from tests.mocks import rules
 from tests.mocks.chat import Chat
 from tests.mocks.script import demand, demand_object, digest, pieces
 from tests.mocks.side import Side
+
+_SEARCH = "search_tools"  # what scripts and `Seen` call the nameless search tool
 
 
 def _text_and_images(content):
@@ -17,6 +21,7 @@ class Responses(Side):
     MODEL = "gpt-6.3-astra"
     MESSAGES = "input"
     OPENING = ("instructions", "tools", "text")
+    LOADING_MODELS = r"gpt-(5\.[4-6]|6)(?!.*nano)"
     error = staticmethod(Chat.error)
 
     @staticmethod
@@ -29,7 +34,16 @@ class Responses(Side):
 
     def open(self, body):
         self.seen.system = body.get("instructions", "")
+        self.searches = False
+        self.open_searches = set()
         for tool in body.get("tools", ()):
+            if tool["type"] == "tool_search":
+                demand(self.loading, f"Tool 'tool_search' is not supported with {self.model}")
+                demand(tool["execution"] == "client", "tools.tool_search requires at least one deferred tool")
+                demand(tool["description"], "a client-executed tool_search requires a description")
+                self.add_tool(_SEARCH, tool["parameters"])
+                self.searches = True
+                continue
             rules.openai(tool["parameters"], tool["strict"])
             self.add_tool(tool["name"], tool["parameters"], tool["strict"])
         if answer := body.get("text", {}).get("format"):
@@ -51,8 +65,14 @@ class Responses(Side):
             demand(turn == self.reasoning, f"'{kind}' was provided without its required 'reasoning' item")
         if kind == "function_call":
             demand_object(item["arguments"])
+            demand(item.get("id", "fc_").startswith("fc_"), "Expected an ID that begins with 'fc'")
+            named = item["name"] not in self.seen.loaded or item.get("namespace") == item["name"]
+            demand(named, f"Missing namespace for function_call '{item['name']}'")
             self.add_call(item["call_id"], item["name"], item["arguments"])
+        elif kind.startswith("tool_search"):
+            self._take_search(item)
         elif kind == "function_call_output":
+            demand(item["call_id"] not in self.open_searches, "No function call found for the output")
             text, images = _text_and_images(item["output"])
             self.add_result(item["call_id"], text, text.startswith("Error"), images)
         elif kind == "message":
@@ -60,6 +80,21 @@ class Responses(Side):
                 self.demand_answered()
             text, images = _text_and_images(item["content"])
             self.add(item["role"], text, images=images)
+
+    def _take_search(self, item):
+        demand(self.loading, f"Invalid value: '{item['type']}'")
+        if item["type"] == "tool_search_call":
+            demand(isinstance(item["arguments"], dict), "arguments must be an object")
+            demand(item.get("id", "tsc_").startswith("tsc_"), "Expected an ID that begins with 'tsc'")
+            self.open_searches.add(item["call_id"])
+            self.add_call(item["call_id"], _SEARCH, json.dumps(item["arguments"]))
+            return
+        demand(item["call_id"] in self.open_searches, "No tool search call found for the output")
+        for tool in item["tools"]:
+            rules.openai(tool["parameters"], tool["strict"])
+            demand(tool["name"] not in self.seen.loaded, f"Duplicate namespace name '{tool['name']}'")
+            self.seen.loaded.append(tool["name"])
+        self.add_result(item["call_id"], "", False)
 
     def close(self, body):
         self.demand_answered()
@@ -79,6 +114,11 @@ class Responses(Side):
             output.append(message | {"content": content, "phase": phase})
         for index, call in enumerate(turn.calls):
             item = {"type": "function_call", "id": f"fc_{tag}_{index}", "status": "completed"}
+            if self.searches and call.name == _SEARCH:
+                item |= {"type": "tool_search_call", "id": f"tsc_{tag}_{index}", "execution": "client"}
+                output.append(item | {"call_id": call.id, "arguments": call.object})
+                continue
+            item |= {"namespace": call.name} if call.name in self.seen.loaded else {}
             output.append(item | {"call_id": call.id, "name": call.name, "arguments": call.text})
         reason = {"truncated": "max_output_tokens", "refused": "content_filter"}.get(turn.stop, turn.stop)
         return {
@@ -105,6 +145,7 @@ class Responses(Side):
         for index, item in enumerate(whole["output"]):
             at = {"output_index": index, "item_id": item["id"]}
             empty = {"reasoning": {"encrypted_content": "partial"}, "message": {"content": []}}
+            empty["tool_search_call"] = {"arguments": {}, "call_id": "call_provisional"}
             events.append(
                 ("output_item.added", at | {"item": item | empty.get(item["type"], {"arguments": ""})})
             )
@@ -112,7 +153,7 @@ class Responses(Side):
                 at["content_index"] = 0
                 events.append(("content_part.added", at | {"part": item["content"][0] | {"text": ""}}))
                 events += [("output_text.delta", at | {"delta": piece}) for piece in pieces(turn.text)]
-            for piece in pieces(item.get("arguments", "")):
+            for piece in pieces(item["arguments"] if item["type"] == "function_call" else ""):
                 events.append(("function_call_arguments.delta", at | {"delta": piece}))
             events.append(("output_item.done", at | {"item": item}))
         events.append((whole["status"], {"response": whole}))

@@ -70,6 +70,8 @@ class Seen:
 
     system: str = ""
     tools: dict = field(default_factory=dict)  # schemas by name
+    deferred: dict = field(default_factory=dict)  # declared, but hidden until a search finds them
+    loaded: list = field(default_factory=list)  # the names that searches have made callable
     strict: set = field(default_factory=set)
     output_schema: dict | None = None
     choice: str = "auto"  # or "none", "required", or a tool's name

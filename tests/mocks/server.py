@@ -27,15 +27,16 @@ class MockProvider:
     """Serves `script`: a list of turns, or a function from `Seen` to a turn. A listed turn may be one too.
 
     `provider` is a prefix, with or without a model name. A token is four bytes of the request, and
-    `window` is the most that it may hold. `keep` bounds how many raw bodies are kept.
+    `window` is the most that it may hold. `keep` bounds how many raw bodies are kept. Without
+    `loading` it is a gateway that refuses deferred tools on every model.
     """
 
-    def __init__(self, provider, script=(), *, window=None, thinking=True, keep=None, tls=None):
+    def __init__(self, provider, script=(), *, window=None, thinking=True, loading=True, keep=None, tls=None):
         self.prefix, _, name = provider.partition(":")
         self._side_type = _SIDES.get(self.prefix, Chat)
         self.name = f"{self.prefix}:{name or self._side_type.MODEL}"
         self.script = script if callable(script) else deque(script)
-        self.window, self.thinking, self._tls = window, thinking, tls
+        self.window, self.thinking, self.loading, self._tls = window, thinking, loading, tls
         self.bodies = deque(maxlen=keep)
         self.refusals = []
         self.connections = set()
@@ -73,6 +74,8 @@ class MockProvider:
 
     async def _handle(self, request):
         raw = await request.content.read()
+        if self.prefix == "llamacpp" and request.path == "/apply-template":
+            return web.json_response({"prompt": raw.decode()})  # a template that keeps the tools
         self.bodies.append(raw)
         self.headers, self.target = request.headers, request.raw_path
         self.connections.add(request.transport.get_extra_info("peername"))
@@ -86,7 +89,7 @@ class MockProvider:
             return self._error(turn)
         if isinstance(turn, Raw):
             return await _send(request, turn)
-        tokens = len(raw) // 4, len(turn.text + "".join(call.text for call in turn.calls)) // 4 + 1
+        tokens = side.tokens, len(turn.text + "".join(call.text for call in turn.calls)) // 4 + 1
         if not (body.get("stream") or "alt=sse" in request.raw_path):
             whole = to_json(side.whole(turn, *tokens))
             return await _send(request, Raw(whole[: len(whole) // 2] if turn.breaks else whole))
@@ -103,16 +106,17 @@ class MockProvider:
         kind = self._side_type
         if not kind.serves(request):
             raise RefusalError(f"wrong path or headers for {request.raw_path}")
-        if self.window and len(raw) // 4 > self.window:
-            raise RefusalError(*kind.overflow(len(raw) // 4, self.window))
         (side, prefix, head), self._last = self._last or (None, None, None), None
         if side and raw.startswith(prefix):
             rest = b'{"%b":[null%b' % (kind.MESSAGES.encode(), raw[len(prefix) :])
             body = head | from_json(rest, allow_inf_nan=False)
             del body[kind.MESSAGES][0]
         else:
-            side, body = kind(self.name, self.thinking), from_json(raw, allow_inf_nan=False)
+            side, body = kind(self.name, self.thinking, self.loading), from_json(raw, allow_inf_nan=False)
             side.open(body)
+        side.tokens = (len(raw) - side.hidden) // 4
+        if self.window and side.tokens > self.window:
+            raise RefusalError(*kind.overflow(side.tokens, self.window))
         for message in body[kind.MESSAGES]:
             side.take(message)
         side.close(body)

@@ -13,10 +13,13 @@ class Side:
     MESSAGES = "messages"
     CLOSING_EVENTS = 1  # what a broken stream lacks
     ID = r"[\s\S]{1,64}"
+    LOADING_MODELS = "(?!)"
 
-    def __init__(self, name, thinking):
+    def __init__(self, name, thinking, loading=True):
         self.prefix, _, self.model = name.partition(":")
         self.thinking = thinking
+        self.loading = loading and re.search(self.LOADING_MODELS, self.model)
+        self.hidden = 0  # bytes of the request that take no room in the context
         self.seen = Seen()
         self.unanswered = {}
         self._ids = set()
@@ -24,10 +27,10 @@ class Side:
     def add(self, *fields, **more):
         self.seen.entries.append(Entry(*fields, **more))
 
-    def add_tool(self, name, schema, strict=False):
+    def add_tool(self, name, schema, strict=False, deferred=False):
         demand(re.fullmatch(r"[A-Za-z_][\w-]{0,63}", name, re.ASCII), f"invalid tool name {name!r}")
-        demand(name not in self.seen.tools, "tool names must be unique")
-        self.seen.tools[name] = schema
+        demand(name not in self.seen.tools and name not in self.seen.deferred, "tool names must be unique")
+        (self.seen.deferred if deferred else self.seen.tools)[name] = schema
         if strict:
             self.seen.strict.add(name)
 

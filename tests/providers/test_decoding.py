@@ -74,6 +74,19 @@ def test_a_later_stop_does_not_undo_a_cut():
     assert decode("vllm:m", framed(fragment(0, "x", "f", A), *endings)).stop == "truncated"
 
 
+def test_a_whole_reply_in_one_event_is_read_and_a_repeat_is_not():
+    calls = [{"id": id, "function": {"name": name, "arguments": text}} for id, name, text in TWO]
+    whole = {"choices": [{"message": {"content": "Hi", "tool_calls": calls}, "finish_reason": "stop"}]}
+    for events in ([whole], [whole, whole]):
+        reply = decode("vllm:m", framed(*events, b"[DONE]"))
+        assert (reply.text, reply.calls) == ("Hi", tuple(Call(*call) for call in TWO))
+
+
+def test_calls_that_the_server_lost_are_not_an_empty_answer():
+    with pytest.raises(ModelError, match="holds no call"):
+        decode("vllm:m", framed({"choices": [{"delta": {}, "finish_reason": "tool_calls"}]}, b"[DONE]"))
+
+
 def test_refusals_keep_their_reason():
     chat = framed({"choices": [{"delta": {"refusal": "No."}, "finish_reason": "stop"}]})
     message = {"type": "message", "content": [{"type": "refusal", "refusal": "No."}]}

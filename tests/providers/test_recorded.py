@@ -32,11 +32,21 @@ def reply_to(key):
     return decode(model, [record["body"].encode()], record["stream"])
 
 
+def searches_in(key):
+    """The searches that OpenAI leaves to the client, which the recordings do not list among the calls."""
+    model, record = RECORDS[key]
+    if model != "openai:m":
+        return []
+    last = json.loads(record["body"].rpartition("data: ")[2] if record["stream"] else record["body"])
+    items = [item for item in last.get("response", last)["output"] if item.get("execution") == "client"]
+    return [{"name": "search_tools", "arguments": item["arguments"]} for item in items]
+
+
 @pytest.mark.parametrize("key", GOOD)
 def test_a_reply_gives_the_calls_that_it_lists(key):
     reply = reply_to(key)
     calls = [{"name": call.name, "arguments": json.loads(call.arguments or "{}")} for call in reply.calls]
-    assert calls == RECORDS[key][1]["calls"]
+    assert calls == searches_in(key) + RECORDS[key][1]["calls"]
     assert reply.stop == "finished"
     assert reply.usage.cache_read_tokens <= reply.usage.input_tokens
     assert json.loads(json.dumps(reply.native)) == reply.native

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ferrule.providers import schemas
-from ferrule.providers.schemas import adapt
+from ferrule.providers.schemas import FULL, adapt
 from tests.mocks import rules
 
 LOOSE = [schemas.FULL, schemas.ANTHROPIC, schemas.GEMINI, schemas.OLLAMA, schemas.LLAMACPP]
@@ -155,3 +155,14 @@ def test_any_schema_is_accepted_by_each_service_and_forbids_no_valid_call(schema
     for sent in filter(None, (tight, *(adapt(schema, dialect) for dialect in LOOSE))):
         assert list(filter(jsonschema_rs.validator_for(sent).is_valid, valid)) == valid
     assert json.dumps(schema) == original
+
+
+def test_r8_a_union_of_unions_shows_every_branch():
+    a, b, c = ({"properties": {name: {"type": "string"}}, "required": [name]} for name in "abc")
+    schema = {"anyOf": [{"$ref": "#/$defs/inner"}, c], "$defs": {"inner": {"oneOf": [a, b]}}}
+    assert list(adapt(schema, FULL)["properties"]) == ["a", "b", "c"]
+
+
+def test_r8_a_union_that_holds_itself_ends():
+    schema = {"anyOf": [*[{"$ref": "#"}] * 30, {"properties": {"a": {}}}]}
+    assert list(adapt(schema, FULL)["properties"]) == ["a"]

@@ -102,6 +102,23 @@ async def test_a_schema_too_complex_for_strict_mode_is_sent_loose(serve, provide
     assert not mock.seen.strict and not mock.seen.output_schema and '"city"' in mock.seen.system
 
 
+@pytest.mark.parametrize("provider", PROTOCOLS)
+async def test_what_was_refused_stays_out_of_a_saved_conversation(serve, provider):
+    script = [
+        Fail(400, "Invalid schema"),
+        Use("photo"),
+        Fail(400, "Bad image"),
+        "Done.",
+        Use("photo"),
+        "Done.",
+    ]
+    mock, tools = serve(provider, script), [add, tool.read(lambda: PNG, name="photo")]
+    run = await Agent(mock.model(), tools).run("Go.")
+    await Agent(mock.model(), tools).load(run.conversation.dump()).run("Again.")
+    assert mock.bodies[-1].startswith(mock.bodies[3].rpartition(b"]")[0])
+    assert not mock.seen.strict and sum(entry.images for entry in mock.seen.entries) == 1
+
+
 async def test_a_refusal_that_nothing_helps_ends(serve):
     mock = serve("anthropic", lambda seen: Fail(400, "schema image tool_choice invalid signature"))
     with pytest.raises(ModelError):

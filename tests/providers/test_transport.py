@@ -156,6 +156,25 @@ async def test_a_server_that_is_not_listening(serve):
         assert url in str(await failure_of(HttpModel("vllm:m", base_url=url, retries=0)))
 
 
+@pytest.mark.parametrize("answer", [b"nonsense\r\n\r\n", b"HTTP/1.1 407 No\r\ncontent-length: 0\r\n\r\n"])
+@pytest.mark.parametrize("proxied", [False, True])
+async def test_secrets_in_urls_stay_out_of_errors(serve, monkeypatch, caplog, answer, proxied):
+    async def reply(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(answer)
+        writer.close()
+
+    caplog.set_level(logging.DEBUG)
+    monkeypatch.setattr("ferrule.providers.model._FIRST_WAIT_SECONDS", 0)
+    async with await asyncio.start_server(reply, "127.0.0.1", 0) as server:
+        address = f"me:opensesame@127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        monkeypatch.setenv("HTTPS_PROXY", f"http://{address.replace('opensesame', 'swordfish')}")
+        url = f"{'https' if proxied else 'http'}://{address}/v1?code=abracadabra"
+        error = await failure_of(HttpModel("vllm:m", base_url=url, retries=1))
+    shown = f"{error} {error.__context__} {caplog.text}"
+    assert not any(secret in shown for secret in ("opensesame", "swordfish", "abracadabra"))
+
+
 async def test_a_stream_that_only_keeps_alive_times_out(serve):
     mock = serve("vllm", [Raw([b": wait\n\n", 0.02] * 5000)])
     assert "timeout of 0.1 s" in str(await failure_of(mock.model(timeout=0.1, retries=0), ignore))

@@ -4,18 +4,20 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from ferrule.core.content import Image
-from ferrule.core.records import Call, JsonObject, Setup, ToolChoice, Usage
+from ferrule.core.records import Call, Definition, JsonObject, Setup, ToolChoice, Usage
 from ferrule.core.request import ToolResult
 from ferrule.providers import schemas
 from ferrule.providers.codec import Codec, Settings, is_blank, object_text, system_with_schema
 from ferrule.providers.decoder import Decoder, Reaction, count, read_call
+from ferrule.providers.loading import Loader, names_of
 
 _DEFAULT_MAX_TOKENS = 16_384
 _MAX_UNSTREAMED_TOKENS = 21_333  # a longer reply may outlast an idle connection
 _STRICT_BUDGET = (20, 24, 16)  # for one request: tools, optional properties, unions
+_MOST_KEPT = 20_000  # deferred tools whose encoding is kept
 _CACHE = {"type": "ephemeral"}
 _DELTAS = {  # the field of the delta, and of the block that it adds to
     "text_delta": ("text", "text"),
@@ -164,6 +166,7 @@ class AnthropicCodec(Codec):
         self.binds_prefix = self._version >= ((5, 1) if self._family in ("fable", "mythos") else (5, 5))
         self._max_tokens = settings.max_output_tokens or _DEFAULT_MAX_TOKENS
         self.always_streams = self._max_tokens > _MAX_UNSTREAMED_TOKENS
+        self._deferred: dict[str, tuple[Definition, bytes]] = {}
 
     def path(self, stream: bool) -> str:
         return "/messages"
@@ -199,14 +202,32 @@ class AnthropicCodec(Codec):
         """Tools are strict, in order, for as long as the request's allowance lasts."""
         tools = []
         for tool in setup.tools:
-            sent: JsonObject = {"name": tool.name, "description": tool.description}
             tight = schemas.adapt(tool.schema, strict) if strict and budget[0] else None
             if tight and _fits(cost := _cost(tight), budget):
                 budget = _left(budget, cost)
-                tools.append(sent | {"input_schema": tight, "strict": True})
+                tools.append(_tool(tool, tight) | {"strict": True})
             else:
-                tools.append(sent | {"input_schema": schemas.adapt(tool.schema, self.service.loose)})
+                tools.append(self._loose(tool))
         return tools
+
+    def _loose(self, tool: Definition) -> JsonObject:
+        return _tool(tool, schemas.adapt(tool.schema, self.service.loose))
+
+    def deferred(self, setup: Setup) -> bytes:
+        return b"".join(map(self._defer, setup.deferred))
+
+    def _defer(self, tool: Definition) -> bytes:
+        """Each conversation has a setup of its own, but they share the catalogue, so it is encoded once."""
+        known = self._deferred.get(tool.name)
+        if known is None or (known[0] is not tool and known[0] != tool):
+            if len(self._deferred) >= _MOST_KEPT:
+                self._deferred.clear()
+            encoded = to_json(self._loose(tool) | {"defer_loading": True}, inf_nan_mode="null")
+            known = self._deferred[tool.name] = tool, b"," + encoded
+        return known[1]
+
+    def loader(self, setup: Setup, loose: bool) -> Loader | None:
+        return _References(self, setup) if setup.deferred else None
 
     def _thinking(self) -> JsonObject | None:
         if self.settings.reasoning_effort == "none":
@@ -235,6 +256,32 @@ class AnthropicCodec(Codec):
 
     def results(self, results: list[ToolResult]) -> list[JsonObject]:
         return [{"role": "user", "content": [_result(result) for result in results]}]
+
+
+class _References(Loader):
+    """A result loads tools by naming them. It may then hold nothing else, and name only declared ones."""
+
+    def __init__(self, codec: AnthropicCodec, setup: Setup) -> None:
+        self._codec = codec
+        self._setup = setup
+
+    def assistant(self, text: str, calls: list[Call], native: JsonObject) -> list[JsonObject]:
+        return self._codec.assistant(text, calls, native)
+
+    def results(self, results: list[ToolResult]) -> list[JsonObject]:
+        return [{"role": "user", "content": [self._found(r) if r.found else _result(r) for r in results]}]
+
+    def _found(self, result: ToolResult) -> JsonObject:
+        declared = {tool.name for tool in (*self._setup.tools, *self._setup.deferred)}
+        references = [
+            {"type": "tool_reference", "tool_name": t.name} for t in result.found if t.name in declared
+        ]
+        content = references or f"Found, but no longer available: {names_of(result.found)}."
+        return {"type": "tool_result", "tool_use_id": result.call.id, "content": content}
+
+
+def _tool(tool: Definition, schema: JsonObject | None) -> JsonObject:
+    return {"name": tool.name, "description": tool.description, "input_schema": schema}
 
 
 def _block(part: str | Image) -> JsonObject:

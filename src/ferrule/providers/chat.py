@@ -94,8 +94,10 @@ class ChatDecoder(Decoder):
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue
+            # A gateway that cannot stream may send its whole reply as one event.
+            delta = choice.get("delta") or (not self.pieces and not self._drafts and choice.get("message"))
             self._begun = True
-            if delta := choice.get("delta"):
+            if delta:
                 text = delta.get("content")
                 if text:
                     self.pieces.append(text if type(text) is str else _text_of(text))
@@ -153,6 +155,9 @@ class ChatDecoder(Decoder):
     def reaction(self) -> Reaction:
         if self.reason and "refusal" in self._texts:
             self.reason, self.detail = "refusal", "".join(map(str, self._texts["refusal"]))
+        if self.reason == "tool_calls" and not self._drafts and not self.pieces:  # the server lost them
+            self.detail = "it holds no call"
+            return "retry"
         return super().reaction()
 
     def usage(self) -> Usage:

@@ -15,21 +15,17 @@ from weakref import WeakKeyDictionary
 from pydantic_core import from_json, to_json
 
 from ferrule.core.content import Image
+from ferrule.core.dispatch import searches
 from ferrule.core.records import Call, JsonObject, Reply, Setup, ToolChoice
-from ferrule.core.request import Message, Request, ToolResult, ToolResults, UserMessage
+from ferrule.core.request import Request, ToolResult, UserMessage
+from ferrule.providers.concessions import Concessions
 from ferrule.providers.decoder import Decoder
 from ferrule.providers.failures import RequestError
+from ferrule.providers.loading import Loader, as_offered, without_dispatcher
 from ferrule.providers.services import Service
 
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
-# Refusals that a plainer request avoids.
-_BAD_SIGNATURE = (
-    r"(?i)bound to a different conversation|invalid .?signature|thought.signature|encrypted.content"
-)
-_BAD_CHOICE = r"(?i)tool.choice|forced (function|tool)|too many states"
-_BAD_SCHEMA = r"(?i)schema|grammar|\bstrict\b|response.format"
-_BAD_IMAGE = r"(?i)image|multi.?modal"
 
 
 @dataclass(frozen=True)
@@ -45,14 +41,13 @@ class Settings:
 
 @dataclass
 class _Sent:
-    """One conversation as encoded so far, and what the service has refused in it."""
+    """One conversation as encoded so far."""
 
+    conceded: Concessions
+    loader: Loader | None
     encoded: bytearray = field(default_factory=bytearray)  # each message with a comma before it
     count: int = 0
-    unsigned: int = 0  # this many messages go without their reasoning
-    blind: int = 0  # and this many without the images in their results
-    unforced: bool = False
-    loose: bool = False
+    calls: dict[str, Call] = field(default_factory=dict)  # the latest reply's as sent, by their true ids
 
 
 class Codec(ABC):
@@ -95,6 +90,14 @@ class Codec(ABC):
     def can_force(self, setup: Setup) -> bool:
         return True
 
+    def loader(self, setup: Setup, loose: bool) -> Loader | None:
+        """For a setup that searches, on a model that loads tools. None leaves it to the dispatcher."""
+        return None
+
+    def deferred(self, setup: Setup) -> bytes:
+        """The tools to declare after the opening's, encoded, each with a comma before it."""
+        return b""
+
     def decoder(self) -> Decoder:
         return self.DECODER(self.origin)
 
@@ -113,7 +116,7 @@ class Codec(ABC):
         if nudge := self.nudge(request):
             choice, only_tool, more = "auto", None, [*self.user([nudge]), *more]
         frames = self._frames.setdefault(request.setup, {})
-        key = (stream, sent.loose, choice, only_tool)
+        key = (stream, "strictness" in sent.conceded.given_up, sent.loader is not None, choice, only_tool)
         if key not in frames:
             frames[key] = self._frame(request.setup, *key)
         head, tail = frames[key]
@@ -126,59 +129,78 @@ class Codec(ABC):
         """The words that stand in for a forced choice which the model would refuse or ignore."""
         if request.tool_choice != "required" or not request.setup.tools:
             return ""
-        if self.can_force(request.setup) and not self._sent(request).unforced:
+        if self.can_force(request.setup) and "forcing" not in self._sent(request).conceded.given_up:
             return ""
         return (
             f"Call the tool {request.only_tool} now." if request.only_tool else "Call one of the tools now."
         )
 
     def seal(self, request: Request, reply: Reply) -> Reply:
-        """Keep a nudge with the reply that it drew, so that later requests have the same prefix."""
-        nudge = self.nudge(request)
-        return replace(reply, native={**(reply.native or {}), "nudge": nudge}) if nudge else reply
+        """Keep with a reply how it was asked for, so that later requests have the same prefix."""
+        notes = self._sent(request).conceded.note(len(request.messages), self.settings.name)
+        if nudge := self.nudge(request):
+            notes["nudge"] = nudge
+        return replace(reply, native=(reply.native or {}) | notes) if notes else reply
 
     def concede(self, request: Request, failure: RequestError) -> bool:
-        """Give up, for this conversation, whatever the service has just refused. False if nothing helps."""
-        refused = failure.status in (400, 404, 422) and not failure.retry
-        if failure.overflow or not (refused or failure.status == 500):  # llama.cpp refuses with a 500
+        """Make the conversation's requests plainer, if that may answer the refusal."""
+        sent, setup = self._sent(request), request.setup
+        loading, conceded = sent.loader is not None, sent.conceded
+
+        def can_loosen() -> bool:
+            return self.opening(setup, False, True) != self.opening(setup, False, False)
+
+        unforced = "forcing" in conceded.given_up
+        if not conceded.widen(request, failure, loading, can_loosen):
             return False
-        sent, said, size = self._sent(request), str(failure), len(request.messages)
-        if re.search(_BAD_SIGNATURE, said) and sent.unsigned < size:
-            sent.unsigned = size
-        elif re.search(_BAD_CHOICE, said) and request.tool_choice == "required" and not sent.unforced:
-            sent.unforced = True
-        elif re.search(_BAD_IMAGE, said) and any(map(_has_images, request.messages[sent.blind :])):
-            sent.blind = size
-        elif re.search(_BAD_SCHEMA, said) and not sent.loose and self._can_loosen(request.setup):
-            sent.loose = True
-        else:
-            return False
-        sent.encoded, sent.count = bytearray(), 0
+        if self.binds_prefix and unforced == ("forcing" in conceded.given_up):  # all else edits the prefix
+            conceded.unsigned = len(request.messages)
+        self._begin(request, conceded)
         return True
 
-    def _can_loosen(self, setup: Setup) -> bool:
-        return self._frame(setup, False, True, "auto", None) != self._frame(setup, False, False, "auto", None)
+    def retract(self, request: Request) -> None:
+        """Forget the concessions that drew no reply."""
+        request.memo.pop(self, None)
 
     def _sent(self, request: Request) -> _Sent:
         sent: _Sent | None = request.memo.get(self)
         if sent is None:
-            sent = request.memo[self] = _Sent(unsigned=request.stale if self.binds_prefix else 0)
+            conceded = Concessions.recall(request.messages, self.settings.name)
+            if self.binds_prefix:
+                conceded.unsigned = max(conceded.unsigned, request.stale)
+            sent = self._begin(request, conceded)
+        return sent
+
+    def _begin(self, request: Request, conceded: Concessions) -> _Sent:
+        loader, given_up = None, conceded.given_up
+        if searches(request.setup) and "loading" not in given_up and self.service.loads(self.settings.model):
+            loader = self.loader(request.setup, "strictness" in given_up)
+        sent = request.memo[self] = _Sent(conceded, loader)
         return sent
 
     def _frame(
-        self, setup: Setup, stream: bool, loose: bool, choice: ToolChoice, only_tool: str | None
+        self,
+        setup: Setup,
+        stream: bool,
+        loose: bool,
+        loading: bool,
+        choice: ToolChoice,
+        only_tool: str | None,
     ) -> tuple[bytes, bytes]:
         """The bytes before and after the messages."""
         cap = self.service.max_tools
         if cap and len(setup.tools) > cap and not self.settings.elsewhere:
             own = sum(tool.builtin for tool in setup.tools)
             raise RequestError(f"it takes at most {cap} tools, not {len(setup.tools)} ({own} built in)")
-        opening = self.opening(setup, stream, loose)
+        opening = self.opening(without_dispatcher(setup) if loading else setup, stream, loose)
         last = self.choice(opening, choice, only_tool) if setup.tools else {}
         body = _merged(opening | last, self.settings.extra_body)
         last = {key: body.pop(key) for key in last if key in body}
         body[self.MESSAGES] = body.pop(self.MESSAGES, [])
-        return to_json(body, inf_nan_mode="null")[:-2], b"]" + _members(last) + b"}"
+        start = b"{"
+        if loading and body.get("tools") and (deferred := self.deferred(setup)):
+            start = b'{"tools":[%b%b],' % (_members(body.pop("tools"))[1:], deferred)
+        return start + _members(body)[1:-1], b"]" + _members(last) + b"}"
 
     def _catch_up(self, request: Request, sent: _Sent) -> None:
         messages = request.messages
@@ -187,19 +209,22 @@ class Codec(ABC):
             if isinstance(message, UserMessage):
                 items = self.user([p for p in message.parts if not is_blank(p)] or ["(empty message)"])
             elif isinstance(message, Reply):
-                items = self._replay(message, signed=index >= sent.unsigned)
+                items = self._replay(message, request.setup, sent, signed=index >= sent.conceded.unsigned)
             else:
-                own = getattr(messages[index - 1], "origin", None) == self.origin
-                items = self.results([_sendable(r, own, index < sent.blind) for r in message.results])
+                blind = index < sent.conceded.blind
+                results = [_sendable(r, sent.calls.get(r.call.id, r.call), blind) for r in message.results]
+                items = (sent.loader or self).results(results)
             sent.encoded += _members(items)
             sent.count = index + 1
 
-    def _replay(self, reply: Reply, signed: bool) -> list[JsonObject]:
+    def _replay(self, reply: Reply, setup: Setup, sent: _Sent, signed: bool) -> list[JsonObject]:
         own = reply.origin == self.origin
         native = (reply.native or {}) if own else {}
-        calls = [_legal(call, own, object_text(call.arguments)) for call in reply.calls]
+        untouched, loading = own and signed, sent.loader is not None
+        calls = [_legal(c if untouched else as_offered(c, setup, loading), own) for c in reply.calls]
+        sent.calls = {true.id: call for true, call in zip(reply.calls, calls, strict=True)}
         before = self.user([native["nudge"]]) if "nudge" in native else []
-        return before + self.assistant(reply.text, calls, native if signed else {})
+        return before + (sent.loader or self).assistant(reply.text, calls, native if signed else {})
 
 
 def _members(container: Sequence[JsonObject] | JsonObject) -> bytes:
@@ -220,28 +245,21 @@ def _merged(base: JsonObject, extra: JsonObject) -> JsonObject:
     return {key: value for key, value in merged.items() if value is not None}
 
 
-def _has_images(message: Message) -> bool:
-    return isinstance(message, ToolResults) and any(result.images for result in message.results)
-
-
-def _legal(call: Call, own: bool, arguments: str) -> Call:
+def _legal(call: Call, own: bool) -> Call:
     """A service takes its own ids back. Another's odd id maps to the same portable one every time."""
     id, name = call.id, call.name
     if not own and not _PORTABLE_ID.fullmatch(id):
         id = "call_" + blake2b(id.encode(), digest_size=12).hexdigest()
     if not _LEGAL_NAME.fullmatch(name):
         name = "_" + re.sub(r"[^A-Za-z0-9_-]", "_", name[:63])
-    return (
-        call if (id, name, arguments) == (call.id, call.name, call.arguments) else Call(id, name, arguments)
-    )
+    return Call(id, name, object_text(call.arguments))
 
 
-def _sendable(result: ToolResult, own: bool, blind: bool) -> ToolResult:
-    call = _legal(result.call, own, result.call.arguments)
+def _sendable(result: ToolResult, call: Call, blind: bool) -> ToolResult:
     if blind and result.images:
         text = "\n".join([result.content, *map(unreadable, result.images)])
         return ToolResult(call, text, result.is_error)
-    return result if call is result.call else replace(result, call=call)
+    return result if call == result.call else replace(result, call=call)
 
 
 def object_text(text: str) -> str:

@@ -4,21 +4,19 @@ import asyncio
 import logging
 import os
 import random
-import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from importlib import import_module
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
 from ferrule.core.records import Reply, Usage
 from ferrule.core.request import Request
 from ferrule.errors import ModelError
-from ferrule.providers.codec import Codec, Settings
+from ferrule.providers.codec import Settings
 from ferrule.providers.decoder import Decoder, Reader
 from ferrule.providers.failures import RequestError
-from ferrule.providers.services import BEARER, look_up, window_of
-from ferrule.secrets import is_secret_name, mask
+from ferrule.providers.link import Link, is_http_url
+from ferrule.providers.services import look_up, window_of
+from ferrule.secrets import mask
 
 if TYPE_CHECKING:
     from ferrule.providers.formats.hosting import Hosting
@@ -30,14 +28,6 @@ MAX_CONTINUATIONS = 8
 MAX_WAIT_SECONDS = 120
 _FIRST_WAIT_SECONDS = 0.5
 _SHOWN = 1500  # characters of a service's message
-
-
-@dataclass(frozen=True, repr=False)
-class _Link:
-    codec: Codec
-    plain: "Route"
-    streamed: "Route"
-    template: "Route"  # where llama.cpp renders a prompt
 
 
 class HttpModel:
@@ -76,10 +66,11 @@ class HttpModel:
                 raise ValueError(f"{setting} must be above 0, not {value!r}")
         if retries < 0:
             raise ValueError(f"retries must be 0 or more, not {retries!r}")
-        if base_url is not None and not _is_http_url(base_url):
+        if base_url is not None and not is_http_url(base_url):
             raise ValueError("base_url must be a URL that begins with http:// or https://")
         self.name = model
         self.context_window = context_window or window_of(service, name)
+        self.declares_deferred_tools = service.declares_deferred_tools and service.loads(name)
         self._settings = Settings(
             service, name, model, max_output_tokens, reasoning_effort, dict(extra_body or {})
         )
@@ -88,8 +79,7 @@ class HttpModel:
         self._headers = {header.lower(): value for header, value in (headers or {}).items()}
         self._timeout = timeout
         self._retries = retries
-        self._secrets: list[str] = []
-        self._link: _Link | None = None
+        self._link: Link | None = None
         self._hosting: Hosting | None = None
         if tool_format is not None or service.needs_key == "never":  # a self-hosted server
             from ferrule.providers.formats import hosting
@@ -98,6 +88,12 @@ class HttpModel:
 
     def __repr__(self) -> str:
         return f"HttpModel({self.name!r})"
+
+    @property
+    def max_tools(self) -> int | None:
+        """The most tools in one request. The service's cap says nothing of a server at another address."""
+        service, base = self._settings.service, self._base()
+        return None if is_http_url(base) and service.is_elsewhere(base) else service.max_tools
 
     async def respond(self, request: Request, on_text: Callable[[str], None] | None = None) -> Reply:
         """Return one whole reply, or raise ModelError."""
@@ -109,8 +105,7 @@ class HttpModel:
 
     async def _probe(self, hosting: "Hosting") -> None:
         try:
-            self._link = self._link or self._connect()
-            return await hosting.probe(self._link.template, self._settings.model)
+            return await hosting.probe(self._linked().template, self._settings.model)
         except RequestError as failure:
             said, status, outage = self._describe(failure), failure.status, failure.retry
         raise ModelError(said, status=status, outage=outage)
@@ -120,8 +115,7 @@ class HttpModel:
         failures = 0
         while True:
             try:
-                self._link = self._link or self._connect()
-                return await exchange.attempt(self._link)
+                return await exchange.attempt(self._linked())
             except RequestError as raised:
                 failure = raised  # dealt with outside this block, so that no error has it as its context
             said = self._describe(failure)
@@ -133,6 +127,8 @@ class HttpModel:
                 said += f" (it asks for a wait of {wait:.0f} s)"
             if not failure.retry or exchange.shown or failures >= self._retries or wait > MAX_WAIT_SECONDS:
                 said += f" (tried {failures + 1} times)" if failures else ""
+                if self._link:
+                    self._link.codec.retract(request)
                 outage = failure.retry or failure.status == 429
                 raise ModelError(said, status=failure.status, overflow=failure.overflow, outage=outage)
             failures += 1
@@ -141,56 +137,17 @@ class HttpModel:
 
     def _describe(self, failure: RequestError) -> str:
         """One printable line with no key in it."""
-        text = " ".join(mask(str(failure), self._secrets).split())[:_SHOWN]
+        text = " ".join(mask(str(failure), self._link.secrets if self._link else ()).split())[:_SHOWN]
         return f"{self.name}: " + "".join(char if char.isprintable() else "?" for char in text)
 
-    def _connect(self) -> _Link:
-        from ferrule.providers.transport import Route
-
+    def _base(self) -> str:
         service = self._settings.service
-        base = self._base_url or os.environ.get(service.url_variable, "").strip() or service.url
-        if not _is_http_url(base):
-            raise RequestError(f"set {service.url_variable}, or base_url=, to an http:// or https:// URL")
-        url = urlsplit(base)
-        elsewhere = bool(service.url) and url.hostname != urlsplit(service.url).hostname
-        codec: Codec = import_module(f"ferrule.providers.{service.protocol}").CODEC(
-            replace(self._settings, elsewhere=elsewhere)
-        )
-        headers = self._all_headers(codec, elsewhere)
-        if url.username is not None and BEARER in headers:
-            raise RequestError("the base URL holds a user name, which cannot be sent together with a key")
-        root = url.path.rstrip("/")
-        root += "" if re.search(r"/v1(alpha|beta)?$", root) else service.root
+        return self._base_url or os.environ.get(service.url_variable, "").strip() or service.url
 
-        def route(stream: bool) -> Route:
-            path, _, query = codec.path(stream).partition("?")
-            whole = url._replace(path=root + path, query="&".join(filter(None, (url.query, query))))
-            return Route(whole.geturl(), headers, self._timeout)
-
-        template = url._replace(path=root.removesuffix("/v1") + "/apply-template").geturl()
-        return _Link(codec, route(False), route(True), Route(template, headers, self._timeout))
-
-    def _all_headers(self, codec: Codec, elsewhere: bool) -> dict[str, str]:
-        service = self._settings.service
-        headers = {"content-type": "application/json", "user-agent": "ferrule", **codec.HEADERS}
-        headers |= {name: os.environ[var] for var, name in service.header_variables if os.environ.get(var)}
-        given = [(self._api_key, service.keys[0][1])] if self._api_key is not None else []
-        found = given or [(os.environ.get(variable, ""), header) for variable, header in service.keys]
-        key, header = next(((key.strip(), header) for key, header in found if key.strip()), ("", ""))
-        needed = service.needs_key == "always" or (service.needs_key == "at its own url" and not elsewhere)
-        if key:
-            headers[header] = f"Bearer {key}" if header == BEARER else key
-        elif needed and not self._headers.keys() & {BEARER, *(header for _, header in service.keys)}:
-            variables = " or ".join(variable for variable, _ in service.keys)
-            raise RequestError(f"no API key; set {variables}, or pass api_key= to HttpModel")
-        headers |= self._headers
-        private = [value for name, value in headers.items() if name == BEARER or is_secret_name(name)]
-        # Local servers are given stand-ins such as "x", and masking those would destroy every message.
-        self._secrets = [secret for value in private for secret in value.split()[-1:] if len(secret) >= 6]
-        for name, value in headers.items():
-            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not re.fullmatch(r"[ -~]*", value):
-                raise RequestError(f"the header {name!r} holds a line break or a character outside ASCII")
-        return headers
+    def _linked(self) -> Link:
+        if self._link is None:
+            self._link = Link(self._settings, self._base(), self._api_key, self._headers, self._timeout)
+        return self._link
 
 
 class _Exchange:
@@ -202,7 +159,7 @@ class _Exchange:
         self.shown = 0  # pieces of text passed on; after the first there is no starting again
         self.spent: Usage | None = None  # by responses before the last
 
-    async def attempt(self, link: _Link) -> Reply:
+    async def attempt(self, link: Link) -> Reply:
         codec, request = link.codec, self.request
         stream = self.on_text is not None or codec.always_streams
         decoder = codec.decoder()
@@ -240,11 +197,3 @@ class _Exchange:
 
 def _backoff(failures: int) -> float:
     return _FIRST_WAIT_SECONDS * (1 << min(failures, 4)) * random.uniform(0.75, 1)
-
-
-def _is_http_url(text: str) -> bool:
-    try:
-        url = urlsplit(text)
-        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
-    except ValueError:
-        return False

@@ -161,7 +161,7 @@ class _Rewrite:
         if not unions:
             return schema
         self.refuse_strict()
-        branches = [self.flatten(branch, path)[0] for branch in unions]
+        branches = [self.without_root_union(*self.flatten(branch, path)) for branch in unions]
         options: dict[str, list[Any]] = {}
         for branch in branches:
             for name, value in branch.get("properties", {}).items():
@@ -172,7 +172,8 @@ class _Rewrite:
         rest = {key: value for key, value in schema.items() if key not in ("anyOf", "oneOf")}
         rest["properties"] = merged | rest.get("properties", {})
         rest["required"] = list(dict.fromkeys(_required(schema) + common))
-        return _noted(rest, {"anyOf": [{"required": _required(branch)} for branch in branches]})
+        needs = [{"required": _required(branch)} for branch in branches]
+        return _noted(rest, {"anyOf": needs}) if all(map(_required, branches)) else rest
 
     def target(self, ref: str) -> JsonObject:
         """What a local pointer points at. Any other reference allows anything."""

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from typing import Literal
+from urllib.parse import urlsplit
 
 from ferrule.providers import schemas
 from ferrule.providers.schemas import Dialect
@@ -23,12 +24,20 @@ class Service:
     window: int | None = None  # where the server's settings decide it, and not the model
     loose: Dialect = schemas.FULL
     strict: Dialect | None = None
+    loading_models: str = ""  # a pattern for those that load a tool when a search finds it
+    declares_deferred_tools: bool = False  # and that must be given the whole catalogue first
     # The rest concerns Chat Completions only.
     # "alone": the format is a grammar that the model never sees, and that would shut out tool calls.
     output_format: Literal["native", "alone", "none"] = "none"
     tool_choice: Literal["full", "string", "unforced", "ignored"] = "full"
     max_tokens_field: str = "max_tokens"
     needs_reasoning: bool = False  # a replayed call must carry `reasoning_content`
+
+    def loads(self, model: str) -> bool:
+        return bool(self.loading_models and re.search(self.loading_models, model))
+
+    def is_elsewhere(self, url: str) -> bool:
+        return bool(self.url) and urlsplit(url).hostname != urlsplit(self.url).hostname
 
 
 _OPENAI = Service(
@@ -62,8 +71,10 @@ SERVICES = {
         root="/v1",
         loose=schemas.ANTHROPIC,
         strict=schemas.ANTHROPIC_STRICT,
+        loading_models=r"claude-[a-z]+-(4[-.][5-9]|[5-9])(?!\d)",
+        declares_deferred_tools=True,
     ),
-    "openai": _OPENAI,
+    "openai": replace(_OPENAI, loading_models=r"gpt-(?!5\.4-nano)(5\.[4-9]|[6-9])"),
     "openai-chat": replace(_OPENAI_CHAT, needs_key="at its own url"),
     "gemini": Service(
         "gemini",

@@ -144,6 +144,8 @@ def _disown_sessions() -> None:
     """Never use or finalise these sessions again.
 
     After a fork their connections are still the parent's. At exit, closing one would mean running its loop.
+    A module global would not hold them: it is cleared at exit, and a child that finalised their transports
+    would take the parent's sockets out of the epoll set that the two share.
     """
     if _sessions:
         import ctypes
