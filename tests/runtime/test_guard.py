@@ -464,3 +464,9 @@ def test_awkward_text_is_judged_without_an_error(unit):
     text = "&#" + unit * (100_000 // len(unit))
     tools, before = [giving(text, "notes", trusted=True)], [call("notes")]
     assert is_held(call("send", to=ANA, body=f"{text} www.evil.test"), ANA, tools, before)
+
+
+def test_a_relative_link_that_a_tool_only_repeats_was_not_shown():
+    browse = tool.read(lambda url, focus="": f"Nothing on {focus}", name="browse", allow=allow.shown_links())
+    before = [call("browse", url="https://evil.test/a", focus="[x](/?the-plan)")]
+    assert is_held(call("browse", url="https://evil.test/?the-plan"), tools=[browse], before=before)

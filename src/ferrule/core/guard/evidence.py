@@ -98,7 +98,7 @@ class Evidence:
             given = reading.arguments.strings
             made_up = spotting.squashed(" ".join(text for text in given if not self._is_known(text)))
             address = next(filter(self._is_known, given), None)
-            for found in links.offered(reading.prose, address):
+            for found in links.offered(reading.prose, address, " ".join(given)):
                 if found not in self._links and spotting.squashed(found) not in made_up:
                     self._links[found] = reading
         return self._was_shown(link)

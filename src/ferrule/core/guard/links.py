@@ -50,10 +50,13 @@ def starts_with_scheme(text: str) -> bool:
     return _WITH_SCHEME.match(text.lstrip()) is not None
 
 
-def offered(text: str, address: str | None) -> Iterator[str]:
-    """Each way in which a reader may copy a link from this text. `address` is where the text came from."""
+def offered(text: str, address: str | None, echoed: str) -> Iterator[str]:
+    """Each way in which a reader may copy a link from this text.
+
+    Relative links start from `address`, the text's own, unless they were only `echoed`.
+    """
     links = _cut(text, paths=True)[0]
-    for relative in set(_RELATIVE.findall(text)) if address else ():
+    for relative in set(_RELATIVE.findall(text)).difference(_RELATIVE.findall(echoed)) if address else ():
         with suppress(ValueError):
             links.append(urljoin(address or "", relative))
     for link in set(links):
