@@ -142,6 +142,9 @@ def test_files_read_the_same_however_they_were_saved(tmp_path, name, data):
     ("case", "cause"),
     [
         ("{promt: x, calls: []}", "no key 'promt' (did you mean 'prompt'?)"),
+        ("{calls: []}", "has no `prompt`"),
+        ("{prompt: x, calls: [book: {city: matches:\u00a0a}]}", "no-break space"),
+        ("{prompt: x, calls: [book: {city: Austin, TX}]}", "no parameter 'TX'"),
         ("{prompt: x}", "write `calls: []`"),
         ("{prompt: 7, calls: []}", "`prompt` must be text"),
         ("{prompt: Hi, calls: []}", "the same prompt is at"),

@@ -180,6 +180,20 @@ def test_inner_agents_searches_and_summaries_are_shown_with_their_tokens(path, v
     assert "Tools found: ask_helper" in page.inner_text("main")
 
 
+def test_an_inner_agents_held_call_is_shown_before_and_after_its_approval(path, view):
+    clerk = Agent(ScriptedModel([call("pay", to="Ana", cents=5), "Paid."]), [pay])
+    tools = [clerk.as_tool(name="ask_clerk", description="Ask the clerk.")]
+    run = recorded(path, [call("ask_clerk", request="Pay."), "Done."], tools=tools)
+    assert "waits for approval" in view().inner_text(".inner .call-step")
+    run.conversation.resume_sync(approve=[held.id for held in run.pending])
+    write_conversation_sync(path.with_name("runs.db"), "one", path)
+    page = view()
+    assert "Approved" in page.inner_text(".inner .call-step")
+    assert "1 approved" in page.inner_text(".figures") and "Held for a person\n1\n" in page.inner_text(
+        ".figures"
+    )
+
+
 def test_pruning_and_each_later_run_are_shown(path, view):
     stored(
         path,

@@ -106,6 +106,8 @@ class _Compiler:
             return lambda value: (
                 _is_list(value, tests) and all(t(v) for t, v in zip(tests, value, strict=True))
             )
+        if isinstance(wanted, str) and wanted.partition(":\u00a0")[0] in _RULES and "\u00a0" in wanted:
+            raise ValueError(f"`{path}`: the colon in {wanted!r} is followed by a no-break space; retype it")
         return self._literal(wanted, schema, path)
 
     def _rule(self, rule: JsonObject, schema: JsonObject, path: str) -> Test:

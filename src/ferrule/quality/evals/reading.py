@@ -74,6 +74,8 @@ def _own_case(entry: Mapping[str, Any], tools: Mapping[str, Tool]) -> Case:
     for key in entry:
         if key not in _KEYS:
             raise unknown("key", key, _KEYS)
+    if "prompt" not in entry:
+        raise ValueError("this case has no `prompt`")
     prompt, system, calls = entry.get("prompt"), entry.get("system") or "", entry.get("calls")
     for key, text in (("prompt", prompt), ("system", system or "none")):
         if not isinstance(text, str) or not text.strip():

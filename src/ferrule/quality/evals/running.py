@@ -66,9 +66,7 @@ async def evaluate(
             raise ValueError(f"{name} must be a whole number from {int(name != 'skip')} up, not {count!r}")
     model, toolbox = resolve(model), Toolbox(tools)
     chosen = read_cases(cases, toolbox.own, sample, skip, seed)
-    if offer is None and searches(
-        (await _first_request(Agent(_Interceptor(model), toolbox.own.values()), "?")).setup
-    ):
+    if offer is None and await _would_search(model, toolbox):
         offer = STARTERS
     catalogue = Catalogue(toolbox)
     offers = [catalogue.offer(case, offer, seed) for case in chosen]
@@ -159,7 +157,7 @@ class _Examiner:
         stand_in = _Interceptor(self.model)
         system = "\n\n".join(filter(None, (self.system, own_system)))
         return Agent(
-            stand_in, tools, system=system, instructions=self.instructions, tool_search=False
+            stand_in, tools, system=system, instructions=self.instructions, tool_search=False, telemetry=False
         ), Toolbox(tools)
 
     def _failed(self, error: ModelError) -> Trial:
@@ -169,6 +167,11 @@ class _Examiner:
                 f"stopped after {self.errors_in_a_row} errors in a row: {error}", status=error.status
             )
         return Trial("error", [encodable(str(error))])
+
+
+async def _would_search(model: Model, toolbox: Toolbox) -> bool:
+    agent: Agent[str] = Agent(_Interceptor(model), toolbox.own.values(), telemetry=False)
+    return searches((await _first_request(agent, "?")).setup)
 
 
 async def _first_request(agent: Agent[str], prompt: str) -> Request:
