@@ -4,6 +4,7 @@
     python -m benchmarks.lint_precision --show   # the sample, with each finding's definition, to label
 
 The definitions are BFCL's live sets and three MCP reference servers (filesystem, everything and time).
+The labels in lint_labels.jsonl are model-labelled.
 """
 
 import json
@@ -22,7 +23,7 @@ from ferrule.mcp import connect_sync
 from ferrule.quality import lint
 from ferrule.quality.definitions import read_definitions
 
-SEED = 20270102
+SEED = 4127
 PER_RULE = 5
 LABELS = Path(__file__).with_name("lint_labels.jsonl")
 _BINS = [Path(__file__).parent.parent / ".tools/mcp/node_modules/.bin", Path(sys.executable).parent]

@@ -197,6 +197,15 @@ CLEAN = [
     define("refund_status_lookup", effect="read"),
     define("add_numbers", effect="read"),
     define("get_terms_and_conditions"),
+    define("find_rooms_and_filter"),
+    define("get_rooms", "Answers booking questions. Returns the rooms."),
+    define("get_free_rooms", "Get the free rooms. Use it when a guest asks."),
+    {
+        "tools": [
+            define("rooms_list", f"List rooms. {WHEN}"),
+            define("get_rooms_info", f"Find a hotel room. {WHEN}"),
+        ]
+    },
     define("get_or_create_room", f"Find a room, and create it if it is missing. {WHEN}", effect="write"),
     define("delete_booking", f"Move a booking to the trash for 30 days. {WHEN}", effect="write"),
     define("delete_booking", f"Delete a guest's booking. {WHEN}", effect="irreversible"),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise, takewhile
 
 from ferrule.quality.linter.findings import Problem, quoted
-from ferrule.quality.linter.names import EMPTY_WORDS
+from ferrule.quality.linter.names import EMPTY_WORDS, is_plural
 from ferrule.quality.linter.subjects import Subject
 from ferrule.quality.words import NOUNS_TOO, VERB_KINDS, as_verb, stem, stems, word_set, words
 
@@ -18,6 +18,7 @@ _WHEN = re.compile(
       | (?:can|should|must|may|to)\s+(?:only\s+)?be\s+(?:used|called|invoked) | reach\s+for | instead
       | in\s+case
       | if\s+(?:you|someone|asked|(?:the|a)\s+(?:user|customer|caller)) | questions?\s+(?:about|on|like|such)
+      | (?:answers?|handles?|manages?|responds?\s+to)\s+(?:[\w-]+\s+)?(?:queries|questions)
       | (?:user|customer)s?\s+(?:asks?|wants?|needs?|says?) | before | after | once | so\s+(?:that|you)
       | helps?
       | only\s+(?:on|with|at) | usage | use\s+cases? | triggers?: )\b
@@ -36,7 +37,7 @@ _RETURNS = re.compile(
 _FETCHES = word_set("get fetch retrieve read list find obtain display view look search check query browse")
 _MAKES = word_set(
     """add analyze calculate classify compute convert count decode determine divide echo encode estimate
-    evaluate export extract forecast generate identify multiply predict recommend reverse solve sort
+    evaluate export extract forecast generate identify multiply predict recommend reverse select solve sort
     subtract suggest sum summarise summarize transcribe translate"""
 )
 _SELF_EVIDENT = word_set(
@@ -125,7 +126,7 @@ def _says_result(subject: Subject) -> bool:
             if verb in ("search", "query") and rest[:1] != ["for"]:
                 return "for" in rest and not stems(" ".join(rest[rest.index("for") :])) <= _EMPTY
             beyond = stems(" ".join(named)) - stems(subject.name) - _EMPTY - {"up", "current"}
-            if beyond or verb == "list" or _SELF_EVIDENT.intersection(named):
+            if beyond or verb == "list" or _SELF_EVIDENT.intersection(named) or any(map(is_plural, named)):
                 return True
     return False
 

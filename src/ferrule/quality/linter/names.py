@@ -20,6 +20,7 @@ _QUESTIONS = word_set("is has can should contains exists who")
 _AFTER_A_NOUN = word_set("for of in at by from and data info information details tool lookup status")
 _NOUN_ENDING = re.compile(r"(?:er|or|ion|ment|ing|info|tool|status|data)$")
 _ONE_JOB = ({"create", "change"}, {"create", "read"}, {"change", "read"})  # upsert, get or create, replace
+_SHAPING = word_set("filter sort rank return wait")  # steps of the job named before them
 _SWITCHES = word_set("action operation op command cmd mode method task type")
 _LISTED_VERBS = re.compile(r"(?:(?:can|to) )?(\w+(?:(?:, | or |, or |, and | and |/)\w+)+)", re.IGNORECASE)
 
@@ -32,6 +33,10 @@ _STYLE = re.compile(
 )
 _PROSE = word_set("text content message answer response reply sentence paragraph draft items points string s")
 _REFERENCES = word_set("id path file filename url uri html pdf to recipient channel")
+
+
+def is_plural(word: str) -> bool:
+    return word not in EMPTY_WORDS and re.search(r"[^siu']s$", word) is not None
 
 
 def check_name(subject: Subject) -> Iterator[Problem]:
@@ -85,7 +90,11 @@ def _has_verb(subject: Subject, found: list[str]) -> bool:
 def check_jobs(subject: Subject) -> Iterator[Problem]:
     fix = "Split it into one tool for each job, each with its own effect."
     found = words(subject.name)
-    joints = [i for i, word in enumerate(found[:-1]) if word in ("and", "or", "then")]
+    joints = [
+        i
+        for i, word in enumerate(found[:-1])
+        if word in ("and", "or", "then") and found[i + 1] not in _SHAPING
+    ]
     pair = [subject.parts.verb or "", *(found[i + 1] for i in joints if found[i + 1] not in NOUNS_TOO)]
     pair += [found[i + 1] for i in joints if found[i + 1] in NOUNS_TOO and subject.kind != "read"]
     if len({stem(verb) for verb in pair if as_verb(verb) == verb}) > 1 and _kinds(pair) not in _ONE_JOB:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from functools import cache
 
 from ferrule.quality.linter.findings import Problem
-from ferrule.quality.linter.names import EMPTY_WORDS
+from ferrule.quality.linter.names import EMPTY_WORDS, is_plural
 from ferrule.quality.linter.subjects import Subject
 from ferrule.quality.similar import near_misses
-from ferrule.quality.words import FILLERS, stem, stems, word_set, words
+from ferrule.quality.words import stem, stems, word_set, words
 
 _JOINED = re.compile(r"[_.-]|[a-z][A-Z]")
 _CONTRAST = re.compile(
@@ -30,8 +30,7 @@ class _Wording:
             word for word in re.findall(r"[\w.-]*\w", subject.description) if _JOINED.search(word)
         }
         self.contrasts = bool(_CONTRAST.search(subject.description))
-        nouns = (word for word in subject.parts.rest if word not in FILLERS and word not in EMPTY_WORDS)
-        self.is_plural = self.verb in ("list", "search") or any(re.search(r"[^su]s$", word) for word in nouns)
+        self.is_plural = self.verb in ("list", "search") or any(map(is_plural, subject.parts.rest[-1:]))
 
 
 def check_together(subjects: list[Subject]) -> Iterator[tuple[Subject, Problem]]:
