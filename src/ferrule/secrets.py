@@ -39,9 +39,12 @@ def is_secret_name(name: str) -> bool:
 def mask(text: str, known: Iterable[str] = ()) -> str:
     """Hide the `known` values, those of secret environment variables, and anything shaped like a key."""
     values = {*known, *(v for name, v in os.environ.items() if len(v) >= _SHORTEST and is_secret_name(name))}
-    for value in sorted(filter(None, values), key=len, reverse=True):
+    for value in sorted(filter(None, map(str.strip, values)), key=len, reverse=True):
         for spelling in (value, quote(value, safe="", errors="replace"), repr(value)[1:-1]):
-            text = text.replace(spelling, MASK)
+            if len(value) >= _SHORTEST:
+                text = text.replace(spelling, MASK)
+            else:  # only as a word: `sort_key="id"` must leave "invalid" alone
+                text = re.sub(rf"(?<![^\W_]){re.escape(spelling)}(?![^\W_])", MASK, text)
     for shape in _shapes():
         text = shape.sub(rf"\1{MASK}", text)
     return text

@@ -1,6 +1,10 @@
-import pytest
+from collections.abc import Iterable
+from typing import Annotated
 
-from ferrule import Approve, Context, Deny, NoAnswerError, tool
+import pytest
+from pydantic import BaseModel, Field
+
+from ferrule import Approve, Context, Deny, NoAnswerError, Outside, tool
 from ferrule.testing import Call, call
 from tests.helpers import outcomes, run_turn, scripted
 
@@ -153,3 +157,34 @@ def test_after_an_unknown_outcome_only_a_yes_lifts_the_hold():
     chat = scripted([send], *(Call(name, "send", "{}") for name in "abcd")).run_sync("go").conversation
     assert [held.id for held in chat.resume_sync(deny=["b"]).pending] == ["c"]
     assert outcomes(chat.resume_sync(approve=["c"]).calls) == ["unknown", "denied", "ok", "ok"]
+
+
+def test_an_aliased_parameter_is_shown_guarded_and_locked():
+    @tool.write(targets=["to", "cc"], locks=["box:{cc}"])
+    def send(to: str, copy_to: Annotated[str, Field(alias="cc")]): ...
+
+    sent = {"to": "ana@corp.example", "cc": "x@evil.test"}
+    run = scripted([send], call("send", **sent)).run_sync(["Mail ana@corp.example", Outside("a mail")])
+    assert [each.arguments for each in run.pending] == [sent]
+    assert send.lock_names(send.convert(sent)) == ("box:x@evil.test",)
+
+
+def test_a_field_that_its_model_does_not_serialise_is_still_shown():
+    class Payment(BaseModel):
+        to: str = Field(exclude=True)
+        cents: int = 100
+
+    @tool.irreversible
+    def pay(payments: list[Payment]): ...
+
+    (held,) = scripted([pay], call("pay", payments=[{"to": "a"}])).run_sync("go").pending
+    assert held.arguments == {"payments": [{"to": "a", "cents": 100}]}
+
+
+def test_showing_an_iterable_does_not_use_it_up():
+    @tool.irreversible
+    def total(some: Iterable[int], more: Iterable[int] | None = None):
+        return sum(some) + sum(more)
+
+    (record,) = run_turn([total], call("total", some=[1, 2], more=[4]), approve=lambda held: True)
+    assert record.result == "7"

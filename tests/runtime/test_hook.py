@@ -82,3 +82,24 @@ def test_a_hook_cannot_repeat_a_write_and_its_failure_says_that_the_write_ran():
     ran = []
     (record,) = run_turn([tool.write(lambda: ran.append(1), name="f")], call("f"), hook=hook)
     assert ran == [1] and "ran and took effect" in record.result
+
+
+def test_a_write_that_the_hook_stops_waiting_for_ends_unknown():
+    async def hook(call, proceed):
+        return await asyncio.wait_for(proceed(), 0.01)
+
+    async def slow():
+        await asyncio.sleep(5)
+
+    assert outcomes(run_turn([tool.write(slow)], call("slow"), hook=hook)) == ["unknown"]
+    assert outcomes(run_turn([tool.read(slow)], call("slow"), hook=hook)) == ["error"]
+
+
+def test_a_hook_that_changes_approved_arguments_each_time_cannot_ask_for_ever():
+    amounts = iter(range(200, 210))
+
+    async def hook(call, proceed):
+        return await proceed({"cents": next(amounts)})
+
+    (record,) = run_turn([pay], call("pay", cents=1), hook=hook, approve=lambda held: True)
+    assert record.outcome == "not_run" and "changed its arguments again" in record.result

@@ -1,4 +1,5 @@
 import functools
+import sys
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -436,3 +437,62 @@ def test_from_json_leaves_composed_and_open_objects_open():
 def test_from_json_refuses_a_bad_definition(definition, message):
     with pytest.raises(ValueError, match=message):
         Tool.from_json(definition, print, effect="read")
+
+
+def test_r2_cached_and_static_methods_and_nested_classes():
+    class Shop:
+        @dataclass
+        class Item:
+            name: str
+
+        @tool.read
+        @functools.cache  # noqa: B019
+        def price(self, n: int):
+            return n
+
+        @tool.read
+        @staticmethod
+        def name(prefix, item: "Item"):
+            return prefix + item.name
+
+    shop = Shop()
+    calls = run_turn(
+        [shop.price, shop.name], call("price", n=2), call("name", prefix="a", item={"name": "b"})
+    )
+    assert [each.result for each in calls] == ["2", "ab"]
+
+
+def written_elsewhere(n: "Literal[1]"): ...
+
+
+def test_r1_the_declaring_codes_locals_do_not_shadow_a_hint():
+    Literal = "something else"  # noqa: F841
+    assert tool.read(written_elsewhere).parameters["n"]["const"] == 1
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs the type statement")
+def test_r1_type_parameters_and_an_alias_of_context():
+    names = {"Context": Context}
+    exec("type Ctx = Context[int]\ndef add[T: int](ctx: Ctx, n: 'T'): return ctx.deps + n", names)
+    assert run_raw(tool.read(names["add"]), '{"n": 2}', deps=1).result == "3"
+
+
+def test_r3_a_secret_bound_by_position_is_masked_and_a_short_one_only_as_a_word():
+    def fetch(token, sort_key):
+        raise ValueError(f"invalid {token} or {sort_key}")
+
+    made = tool.read(functools.partial(fetch, "S3CRET\n", sort_key="id"))
+    assert run_raw(made, "{}").result == "ValueError: invalid [secret]\n or [secret]"
+
+
+def test_a_json_default_takes_the_same_lock_as_its_value():
+    definition = {"name": "pay", "parameters": {"properties": {"account": {"default": "main"}}}}
+    made = Tool.from_json(definition, print, effect="write", locks=["account:{account}"])
+    assert made.lock_names({}) == made.lock_names({"account": "main"}) == ("account:main",)
+
+
+def test_options_of_the_wrong_type_are_refused_at_once():
+    with pytest.raises(TypeError, match="plain: description must be a string"):
+        tool.read(plain, description=None)
+    with pytest.raises(TypeError, match="max_result_chars must be an int"):
+        Agent(ScriptedModel([]), max_result_chars=3e4)

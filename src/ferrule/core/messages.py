@@ -23,6 +23,7 @@ AFTER_FAILURE = (
     "Call it again only if it is still right."
 )
 OVERTAKEN = "Not run: its arguments were changed to touch what a later call had already used. Call it again."
+UNSTEADY = "Not run: the hook changed its arguments again after a person had approved them."
 DENIED = "Not run: a person declined this call."
 EDITED = "A person changed this call's arguments to {arguments}."
 CRASH = "the process ended while the call was running"
@@ -45,4 +46,5 @@ SUMMARY = "Earlier turns were removed to save room. What follows are notes on th
 SUMMARY_INDEX = (
     ' For a list of all calls, whose results can be reopened, call read_result with call_id="index".'
 )
+IMAGES_CUT = "\n[There is room for only {shown} of these {total} images. Ask for fewer at a time.]"
 REMINDER = "A reminder of the request that you are working on:\n{request}"

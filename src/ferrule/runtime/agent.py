@@ -12,7 +12,7 @@ from ferrule.core.steps import Limits
 from ferrule.core.transcript import Transcript
 from ferrule.providers import resolve
 from ferrule.providers.fallback import FallbackModel
-from ferrule.runtime.conversation import Conversation
+from ferrule.runtime.conversation import Conversation, require_id
 from ferrule.runtime.decisions import Approver
 from ferrule.runtime.delegation import Delegate
 from ferrule.runtime.prompts import PromptLike
@@ -25,6 +25,8 @@ from ferrule.tools.tool import Options, Tool, legal_name
 from ferrule.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
     from ferrule.journal.journal import Journal
 
 
@@ -61,7 +63,7 @@ class Agent(Generic[T]):
         name: str = "agent",
         system: str | None = None,
         instructions: str = messages.INSTRUCTIONS,
-        output_type: type[T] | Any = str,
+        output_type: "TypeForm[T]" = str,  # type: ignore[assignment]
         approve: Approver | None = None,
         guard: bool = True,
         journal: "str | os.PathLike[str] | Journal | None" = None,
@@ -76,6 +78,8 @@ class Agent(Generic[T]):
         telemetry: bool | Literal["content"] = True,
     ) -> None:
         _require_positive(max_steps=max_steps, max_result_chars=max_result_chars)
+        if not isinstance(max_result_chars, int):
+            raise TypeError(f"max_result_chars must be an int, not {max_result_chars!r}")
         optional = {
             "max_total_tokens": max_total_tokens,
             "max_seconds": max_seconds,
@@ -126,8 +130,7 @@ class Agent(Generic[T]):
         """
         if id is not None and self.journal is None:
             raise ValueError("conversation(id) needs a journal to keep it in: pass journal= to the Agent")
-        if id is not None and not (isinstance(id, str) and 0 < len(id) <= 200 and id.isprintable()):
-            raise ValueError(f"a conversation id is 1 to 200 printable characters, not {id!r}")
+        require_id(id)
         return self._open(id or os.urandom(8).hex(), None if id is None else [], system, tools)
 
     def load(self, text: str | bytes, *, tools: Iterable[Tool] | None = None) -> Conversation[T]:

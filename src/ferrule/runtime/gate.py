@@ -2,7 +2,7 @@
 
 import inspect
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic_core import to_json, to_jsonable_python
 
@@ -20,6 +20,8 @@ from ferrule.tools.failures import describe
 from ferrule.tools.rules import Rule
 from ferrule.tools.tool import Tool
 from ferrule.tools.validation import Invalid
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -82,6 +84,8 @@ class Gate:
             given = checked.arguments if checked.proposed is None else checked.proposed
             proposed = given if changed else checked.proposed
             verdict = await self.check(state, text or to_json(checked.arguments).decode(), proposed)
+            if state.approved and checked.proposed is not None and _held_anew(verdict, checked):
+                verdict = unrun(state, messages.UNSTEADY)  # asking again might never end
             if state.result is None and not _same(verdict, checked, state.approved):
                 self._session.record(verdict)
         return None if state.result or state.hold else self._passed.pop(state.call.id).values
@@ -151,9 +155,7 @@ class Gate:
         if not (self._session.settings.guard and self._session.transcript.evidence.sources):
             return None
         # A default is the developer's choice, not the model's.
-        given = _as_json(tool, arguments, {name: values[name] for name in values if name in arguments})
-        if given.keys() != arguments.keys():  # aliases
-            given = _as_json(tool, arguments, values)
+        given = _as_json(tool, arguments, values, defaults=False)
         parts = take_apart(
             given, tool.targets, tool.link_parameters, tool.declared_keys, tool.effect == "read"
         )
@@ -183,16 +185,30 @@ class Gate:
         return replace(unrun(state, text, "error"), blocks_writes=not surely_a_read)
 
 
-def _as_json(tool: Tool, arguments: JsonObject, values: dict[str, Any]) -> JsonObject:
+def _as_json(tool: Tool, arguments: JsonObject, values: dict[str, Any], defaults: bool = True) -> JsonObject:
     """The values as JSON, after the types' own validators, with the defaults that the schema shows."""
     shown = {}
-    for name, value in values.items():
-        if name in arguments or "default" in tool.schema.get("properties", {}).get(name, ()):
+    for name, value in tool.by_schema_name(values).items():
+        if name in arguments or (defaults and "default" in tool.schema.get("properties", {}).get(name, ())):
             try:
                 shown[name] = to_jsonable_python(value, inf_nan_mode="strings")
             except ValueError:
                 shown[name] = arguments.get(name)
+    return _restored(shown, arguments)
+
+
+def _restored(shown: T, sent: Any) -> T:
+    """Puts back what a type takes in but leaves out of its JSON, so that no person or guard misses it."""
+    if isinstance(shown, dict) and isinstance(sent, dict):
+        for key, value in sent.items():
+            shown[key] = _restored(shown[key], value) if key in shown else value
+    elif isinstance(shown, list) and isinstance(sent, list) and len(shown) == len(sent):
+        shown[:] = map(_restored, shown, sent)
     return shown
+
+
+def _held_anew(verdict: Checked | Result, before: Checked) -> bool:
+    return isinstance(verdict, Checked) and bool(verdict.holds) and verdict.arguments != before.arguments
 
 
 def _same(verdict: Checked | Result, before: Checked, approved: bool) -> bool:

@@ -30,9 +30,9 @@ class _Generator(GenerateJsonSchema):
         return generated
 
 
-def schema_of(adapter: TypeAdapter[Any]) -> JsonObject:
+def schema_of(adapter: TypeAdapter[Any], by_alias: bool = True) -> JsonObject:
     """The type's schema without titles, and with objects closed: a misspelt key is an error."""
-    schema = adapter.json_schema(schema_generator=_Generator)
+    schema = adapter.json_schema(by_alias=by_alias, schema_generator=_Generator)
     for node in subschemas(schema):
         node.pop("title", None)
         if "properties" in node:

@@ -2,10 +2,12 @@
 
 import functools
 import inspect
+import operator
 import sys
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from inspect import Parameter
 from typing import Annotated, Any, NotRequired, get_args, get_origin
 
@@ -21,6 +23,7 @@ from ferrule.tools.docstrings import read_docstring
 from ferrule.tools.schemas import schema_of
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+_UNIONS = (typing.Union, types.UnionType)
 
 
 class Signature:
@@ -32,7 +35,7 @@ class Signature:
         named = inspect.isroutine(target) or inspect.isclass(target)
         code = target if named else target.__call__
         self.description, self._docs = read_docstring(inspect.getdoc(target) if named else _own_docs(target))
-        self._scope = {**_globals_of(code), **scope}
+        self._scope = _names_seen_by(code, scope)
         try:
             signature = inspect.signature(function)
         except ValueError as error:
@@ -55,6 +58,10 @@ class Signature:
         # With **kwargs, these would otherwise reach the function from the model.
         self.reserved = frozenset((*self._bound, *self._contexts))
         self.adapter, self.schema = self._build(shown, hints)
+        self.aliases: dict[str, str] = {}  # a parameter -> its other name in the schema
+        if self.schema["properties"].keys() - hints.keys():
+            names = schema_of(self.adapter, by_alias=False)["properties"]
+            self.aliases = dict(zip(names, self.schema["properties"], strict=False))
 
     @property
     def secrets(self) -> list[str]:
@@ -120,6 +127,7 @@ class Signature:
         elif parameter.default is None and hint is not Any and not _is_annotated(hint):
             hint = hint | None  # `limit: int = None`
         inner, *notes = get_args(hint) if _is_annotated(hint) else [hint]
+        inner = _with_lists(inner)
         texts = [note for note in notes if isinstance(note, str)]
         if description := texts[0] if texts else self._docs.get(parameter.name):
             notes.insert(0, Field(description=description))  # first, so that the user's own Field wins
@@ -141,12 +149,12 @@ def _show_default(parameter: Parameter, schema: JsonObject) -> None:
 
 
 def _unwrap(function: Any) -> tuple[Any, dict[str, Any]]:
-    """The callable under any partials and decorators, and the keywords that partials bound."""
+    """The callable under any partials and decorators, and the values that partials bound."""
     bound: dict[str, Any] = {}
     outermost_named = None
     while True:
         if isinstance(function, functools.partial):
-            bound = function.keywords | bound
+            bound = _bound_by(function) | bound
             function = function.func
             continue
         inner = getattr(function, "__wrapped__", None)
@@ -157,19 +165,31 @@ def _unwrap(function: Any) -> tuple[Any, dict[str, Any]]:
         function = inner
 
 
+def _bound_by(partial: "functools.partial[Any]") -> dict[str, Any]:
+    names: list[str] = []
+    with suppress(ValueError):  # no signature, which is reported later
+        parameters = inspect.signature(partial.func).parameters.values()
+        names = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
+    return dict(zip(names, partial.args, strict=False)) | partial.keywords
+
+
 def _own_docs(instance: Any) -> str | None:
     return type(instance).__call__.__doc__ or inspect.getdoc(type(instance))
 
 
-def _globals_of(code: Any) -> dict[str, Any]:
+def _names_seen_by(code: Any, scope: Mapping[str, Any]) -> dict[str, Any]:
     code = inspect.unwrap(code)
     if isinstance(code, functools.partial):
-        return _globals_of(code.func)
+        return _names_seen_by(code.func, scope)
     module = sys.modules.get(getattr(code, "__module__", None) or "")
-    return getattr(code, "__globals__", None) or getattr(module, "__dict__", {})
+    own = getattr(code, "__globals__", None) or getattr(module, "__dict__", {})
+    # The declaring code's locals must not shadow the names of a function that was written elsewhere.
+    names = {**own, **scope} if "<locals>" in getattr(code, "__qualname__", "") else {**scope, **own}
+    return names | {each.__name__: each for each in getattr(code, "__type_params__", ())}
 
 
 def _lacks_instance(function: Any, parameters: list[Parameter], in_class: bool) -> bool:
+    function = inspect.unwrap(function, stop=inspect.ismethod)  # a decorator such as lru_cache is no function
     if not parameters or not inspect.isfunction(function):
         return False
     owner = function.__qualname__.rpartition(".")[0]
@@ -194,6 +214,17 @@ def _is_annotated(hint: Any) -> bool:
 
 
 def _is_context(hint: Any) -> bool:
-    if get_origin(hint) in (Annotated, typing.Union, types.UnionType):
+    kind = get_origin(hint) or hint
+    if kind in (Annotated, *_UNIONS):
         return any(_is_context(member) for member in get_args(hint))
-    return (get_origin(hint) or hint) is Context
+    return _is_context(kind.__value__) if type(kind).__name__ == "TypeAliasType" else kind is Context
+
+
+def _with_lists(hint: Any) -> Any:
+    """For an Iterable, pydantic gives a one-shot iterator, which a rule or an approval would use up."""
+    if (get_origin(hint) or hint) is Iterable:
+        return types.GenericAlias(list, get_args(hint) or Any)
+    if get_origin(hint) in _UNIONS:
+        members = tuple(map(_with_lists, get_args(hint)))
+        return hint if members == get_args(hint) else functools.reduce(operator.or_, members)
+    return hint

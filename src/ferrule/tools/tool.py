@@ -180,7 +180,16 @@ class Tool(Generic[P, R]):
         except ValidationError as error:
             raise explain_conversion(error) from None
 
+    def by_schema_name(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Locks, targets and people know a parameter by its alias, if it has one."""
+        aliases = self.signature and self.signature.aliases
+        return {aliases.get(name, name): value for name, value in values.items()} if aliases else values
+
     def lock_names(self, values: Mapping[str, Any]) -> tuple[str, ...]:
+        if self._locks and not self.signature:  # to leave a value out must lock what its default would
+            listed = self.parameters.items()
+            values = {name: s.get("default") for name, s in listed if isinstance(s, dict)} | dict(values)
+        values = self.by_schema_name(values)
         return tuple(sorted({name for template in self._locks for name in template.names(values)}))
 
     def invoke(self, values: dict[str, Any], context: Context) -> Any:
@@ -207,12 +216,14 @@ class _Declaration:
             return functools.partial(self, **options)
         if isinstance(function, Tool):
             return function.replace(effect=self._effect, **options)
+        scope = _visible_names()
         if isinstance(function, staticmethod):
             function = function.__func__
+            scope.pop("__qualname__", None)  # so that its first parameter is not taken for `self`
         inner = function.__func__ if isinstance(function, classmethod) else function
         if not callable(inner):
             raise TypeError(f"tool.{self._effect} takes a callable, and options by keyword, not {function!r}")
-        return Tool(function, self._effect, Signature(inner, _visible_names()), options)
+        return Tool(function, self._effect, Signature(inner, scope), options)
 
 
 class _Effects:
@@ -253,7 +264,8 @@ def _visible_names() -> dict[str, Any]:
     if frame.f_locals is frame.f_globals:
         return {}
     if "__qualname__" in frame.f_locals and frame.f_back:  # a class body, which sees its surroundings
-        return {**frame.f_back.f_locals, "__qualname__": ""}
+        nested = {name: kind for name, kind in frame.f_locals.items() if isinstance(kind, type)}
+        return {**frame.f_back.f_locals, **nested, "__qualname__": ""}
     return dict(frame.f_locals)
 
 
@@ -280,5 +292,7 @@ def check_options(effect: Effect, options: Mapping[str, Any]) -> None:
             raise TypeError(f"{key} must be True or False, not {value!r}")
         if key == "timeout" and value is not None and not (isinstance(value, int | float) and value > 0):
             raise ValueError(f"timeout must be a positive number of seconds or None, not {value!r}")
+        if key in ("name", "description") and not isinstance(value, str):
+            raise TypeError(f"{key} must be a string, not {value!r}")
         if key == "name" and not _LEGAL_NAME.fullmatch(value):
             raise ValueError(f"the name {value!r} must match {_LEGAL_NAME.pattern}, as providers demand")

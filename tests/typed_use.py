@@ -1,0 +1,18 @@
+"""What a user's type checker sees."""
+
+from typing import assert_type
+
+from ferrule import Agent, Tool, tool
+
+
+@tool.read
+def double(n: int) -> int:
+    return n * 2
+
+
+def uses() -> None:
+    tools: list[Tool] = [double]
+    assert_type(double(1), int)
+    assert_type(Agent("local", tools).run_sync("").output, str)
+    assert_type(Agent("local", output_type=list[int]).run_sync("").output, list[int])
+    assert_type(Agent("local", output_type=int | None).run_sync("").output, int | None)
