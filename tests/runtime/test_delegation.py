@@ -134,3 +134,9 @@ async def test_stopping_reaches_inside(gently, saved, outcome):
         if getattr(record, "call_id", "") == "ask" and hasattr(record, "outcome")
     ]
     assert done == saved and [result.outcome for result in results] == [outcome]
+
+
+def test_a_misspelt_write_fails_the_agent_only_if_it_was_not_put_right(send):
+    typo, right = call("sned", to="a"), call("send", to="a")
+    assert outcomes(scripted([helper([send], typo, right)], ASK).run_sync("go").calls) == ["ok"]
+    assert outcomes(scripted([helper([send], typo)], ASK).run_sync("go").calls) == ["error"]

@@ -67,7 +67,9 @@ class Delegate:
         if not (ended.answered and reply):
             raise ToolError(f"The agent gave no answer ({ended.status}: {ended.reason}).{writes_of(inner)}")
         # As for any write that fails, its caller's later writes must not go ahead.
-        latest = {state.call.name: state.result for state in inner.run.calls if state.writes}
+        # No later call has a misspelt name to make up for it, so that counts only if it came last.
+        calls = [state for state in inner.run.calls if state.call.name in self._toolbox.own]
+        latest = {state.call.name: state.result for state in calls + inner.run.calls[-1:] if state.writes}
         if ended.status != "done" or any(result and result.outcome != "ok" for result in latest.values()):
             raise ToolError(f"The agent did not get everything done. It says: {reply.text}{writes_of(inner)}")
         return self._settings.output.read(reply.text) if self._settings.output else reply.text
