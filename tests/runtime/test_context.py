@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ferrule import Agent, ModelError, Usage, tool
+from ferrule import Agent, Image, ModelError, Usage, tool
 from ferrule.core.records import Pruned
 from ferrule.core.request import ToolResults, UserMessage
 from ferrule.core.tokens import message_tokens, setup_tokens
@@ -159,3 +159,11 @@ def test_an_overflow_that_pruning_cannot_cure_is_raised(turns, requests):
     with pytest.raises(ModelError, match="too long"):
         agent.run_sync("go")
     assert len(agent.model.requests) == requests
+
+
+def test_a_result_with_more_images_than_fit_keeps_those_that_do():
+    pages = tool.read(lambda: [Image(b"GIF8")] * 40, name="pages")
+    model = ScriptedModel([call("pages"), "done"])
+    run = Agent(model, [pages], context_tokens=20_000).run_sync("go")
+    (sent,) = model.requests[1].messages[2].results
+    assert (len(sent.images), len(run.calls[0].images)) == (9, 40) and "9 of these 40 images" in sent.text

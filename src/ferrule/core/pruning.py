@@ -10,7 +10,7 @@ from ferrule.core import messages
 from ferrule.core.content import fence
 from ferrule.core.records import Pruned, Reply, Usage
 from ferrule.core.request import Message, Request, ToolResults, UserMessage
-from ferrule.core.tokens import message_tokens, setup_tokens
+from ferrule.core.tokens import IMAGE_CHARS, message_tokens, setup_tokens
 from ferrule.core.transcript import Transcript
 from ferrule.core.turn import CallState
 from ferrule.core.view import View, stubbed
@@ -110,7 +110,8 @@ def _summary_request(view: View, stubs: Pruned, room: float) -> Request | None:
 def _clip(view: View, stubs: Pruned, room: float) -> int | None:
     """The most characters of each recent result that lets the request fit, with room for a next turn."""
     recent = (entry for entry in view.entries[stubs.stubbed :] if isinstance(entry, ToolResults))
-    low, high = _SHORTEST_CLIP, max((len(r.text) for entry in recent for r in entry.results), default=0)
+    lengths = (max(len(r.text), IMAGE_CHARS * len(r.images)) for entry in recent for r in entry.results)
+    low, high = _SHORTEST_CLIP, max(lengths, default=0)
     if high <= low:
         return None
     while high - low > 50:

@@ -8,6 +8,7 @@ from ferrule.core.records import Definition, Reply, Setup
 from ferrule.core.request import Message, ToolResult, ToolResults
 
 _PER_IMAGE = 1600  # about the most that providers charge, after scaling it down
+IMAGE_CHARS = 4 * _PER_IMAGE  # the text that takes as much room
 _PER_ITEM = 32  # the frame around a message, call, result or definition
 
 

@@ -13,7 +13,7 @@ from ferrule.core.content import Outside, fence
 from ferrule.core.paging import page, stub
 from ferrule.core.records import Prompt, Pruned, Reply, Setup, ToolChoice
 from ferrule.core.request import Message, Request, ToolResult, ToolResults, UserMessage
-from ferrule.core.tokens import message_tokens, setup_tokens
+from ferrule.core.tokens import IMAGE_CHARS, message_tokens, setup_tokens
 from ferrule.core.turn import CallState
 
 _WORTH_A_STUB = 300  # characters
@@ -115,9 +115,13 @@ def stubbed(entry: Message) -> Message:
 def clipped(entry: Message, most: int) -> Message:
     if not isinstance(entry, ToolResults):
         return entry
-    return ToolResults(
-        tuple(replace(each, text=page(each.text, each.call.id, 0, most)) for each in entry.results)
-    )
+    results, shown = [], max(1, most // IMAGE_CHARS)
+    for each in entry.results:
+        text = page(each.text, each.call.id, 0, most)
+        if len(each.images) > shown:
+            text += messages.IMAGES_CUT.format(shown=shown, total=len(each.images))
+        results.append(replace(each, text=text, images=each.images[:shown]))
+    return ToolResults(tuple(results))
 
 
 def _tool_result(state: CallState) -> ToolResult:
