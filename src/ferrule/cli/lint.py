@@ -9,20 +9,14 @@ import typer
 
 from ferrule.cli import options
 from ferrule.cli.terminal import exact, print_json, visible
+from ferrule.cli.tools import ToolsOrDefinitions
 
 if TYPE_CHECKING:
     from ferrule.quality.linter.findings import Report
 
-Definitions = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--tools", "-t", metavar="FILE|MODULE", help="Python tools, or JSON or YAML definitions. Repeatable."
-    ),
-]
-
 
 def lint(
-    tools: Definitions = None,
+    tools: ToolsOrDefinitions = None,
     mcp_config: options.McpConfig = None,
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="CODE,...", help="Rules to switch off. Repeatable.")
