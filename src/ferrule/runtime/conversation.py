@@ -140,7 +140,7 @@ class Conversation(Generic[T]):
                 if outbox:
                     outbox.opened.set()
                 await driver.drive()
-            return self._outcome()
+            return outcome(session, held_calls(session), self)
         except (ModelError, JournalError) as error:
             error.conversation = self
             raise
@@ -148,19 +148,24 @@ class Conversation(Generic[T]):
             session.deps = session.outbox = session.telemetry = None
             self._running.release()
 
-    def _outcome(self) -> Run[T]:
-        session, pending = self._session, held_calls(self._session)
-        run = session.transcript.run
-        waiting = ", ".join(dict.fromkeys(call.name for call in pending))
-        ended = run.ended or Ended("paused", answered=False, reason=f"approval is needed for {waiting}")
-        return Run(
-            ended.status,
-            run.reply.text if run.reply else "",
-            ended.reason,
-            [session.report(state) for state in run.calls],
-            pending,
-            run.usage,
-            self,
-            ended.answered,
-            session.settings.output,
-        )
+
+def outcome(session: Session, pending: list[ToolCall], conversation: Conversation[T]) -> Run[T]:
+    run = session.transcript.run
+    waiting = ", ".join(dict.fromkeys(call.name for call in pending))
+    ended = run.ended or Ended("paused", answered=False, reason=f"approval is needed for {waiting}")
+    return Run(
+        ended.status,
+        run.reply.text if run.reply else "",
+        ended.reason,
+        [session.report(state) for state in run.calls],
+        pending,
+        run.usage,
+        conversation,
+        ended.answered,
+        session.settings.output,
+    )
+
+
+def require_id(id: str | None) -> None:
+    if id is not None and not (isinstance(id, str) and 0 < len(id) <= 200 and id.isprintable()):
+        raise ValueError(f"a conversation id is 1 to 200 printable characters, not {id!r}")
