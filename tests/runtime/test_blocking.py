@@ -50,6 +50,8 @@ def test_r17_from_inside_a_tool():
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_r17_after_a_fork():
     code = """
+        import warnings
+        warnings.filterwarnings("ignore", ".*use of fork")  # Python 3.12 says so of any thread
         def go():
             pid = tool.write(os.getpid, locks=["pid"])
             return Agent(ScriptedModel([call("getpid"), "ok"]), [pid]).run_sync("go").calls[0].result
