@@ -1,10 +1,11 @@
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 from uuid import UUID
 
 import pytest
@@ -26,6 +27,11 @@ class Colour(Enum):
 class Place:
     city: str
     floor: int = 1
+
+
+class Stay(TypedDict):
+    on: date
+    nights: NotRequired[int]
 
 
 class Cat(BaseModel):
@@ -71,6 +77,8 @@ def taking(hint):
         (tuple[int, str], '[1, "2"]', (1, "2")),
         (dict[int, bool], '{"1": true}', {1: True}),
         (Place, '{"city": "Oslo"}', Place("Oslo")),
+        (Collection[int], "[1]", [1]),
+        (list[Stay] | None, '[{"on": "2027-01-02"}]', [{"on": date(2027, 1, 2)}]),
         # S20: a string is decoded only where the schema forbids one.
         (list[int], '"[1,2]"', [1, 2]),
         (int, '"90"', 90),
@@ -104,6 +112,8 @@ def test_a_zone_is_kept():
         (int | None, "[]", "integer or null"),
         (float, "NaN", "NaN is not a JSON number"),
         (float, "1e999", "too large"),
+        (float, "9" * 400, "too large"),
+        (Stay, '{"nights": 1}', "`x.on` is required"),
         (int, "9" * 5000, "too large"),
         (str, '"\\ud800"', "surrogate"),
         (int, '1, "x": 90', "given twice"),

@@ -73,7 +73,7 @@ def _connect(path: str) -> sqlite3.Connection:
     os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
     with _creating, suppress(FileExistsError):  # SQLite gives its side files the same permissions
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-    sqlite = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+    sqlite = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     try:
         if _is_blank(sqlite, path):
             with transaction(sqlite):

@@ -4,10 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ferrule.quality.evals import compare as compare
     from ferrule.quality.evals import evaluate as evaluate
+    from ferrule.quality.evals import evaluate_sync as evaluate_sync
     from ferrule.quality.linter import lint as lint
 
-_HOMES = {"evaluate": "evals", "lint": "linter"}
+_HOMES = {"compare": "evals", "evaluate": "evals", "evaluate_sync": "evals", "lint": "linter"}
 
 if not TYPE_CHECKING:
     __all__ = sorted(_HOMES)

@@ -7,6 +7,7 @@ from pydantic import PydanticUserError, TypeAdapter
 from pydantic_core import ValidationError, to_json
 from typing_extensions import TypedDict
 
+from ferrule.tools.hints import usable
 from ferrule.tools.schemas import schema_of
 from ferrule.tools.validation import Validator, explain_conversion
 
@@ -15,6 +16,7 @@ _FENCED = re.compile(r"```(?:json)?\s*\n(.*)\n\s*```", re.DOTALL)
 
 class OutputType:
     def __init__(self, kind: Any) -> None:
+        kind = usable(kind)
         try:
             self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
             self.schema = schema_of(self._adapter)

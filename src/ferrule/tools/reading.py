@@ -46,6 +46,10 @@ class Shape:
         self._types = {name for option in self._options for name in _types_of(option)}
         self.kinds = {"number" if name == "integer" else name for name in self._types}
 
+    @property
+    def takes_floats(self) -> bool:
+        return "number" in self._types
+
     def child(self, key: str | int) -> "Shape":
         slot = key if key in self._listed else None if isinstance(key, str) else -1
         if slot not in self._children:
@@ -67,7 +71,7 @@ class Shape:
             raise BadJson(f"the number {exact} is too large")
         if Decimal(repr(value)).as_tuple() != exact.as_tuple() and self._is_decimal:
             return str(exact)
-        if "integer" in self._types and "number" not in self._types and exact == exact.to_integral_value():
+        if "integer" in self._types and not self.takes_floats and exact == exact.to_integral_value():
             return int(exact)
         return value
 
@@ -144,6 +148,8 @@ def _settle(value: Any, shape: Shape, depth: int) -> Any:
         value = decoded
     if type(value) is Decimal:
         return shape.number(value)
+    if type(value) is int and value.bit_length() > 1023 and shape.takes_floats:
+        raise BadJson("a number is too large")
     if type(value) not in (dict, list):
         return value
     if depth >= MAX_DEPTH:

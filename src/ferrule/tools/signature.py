@@ -2,11 +2,10 @@
 
 import functools
 import inspect
-import operator
 import sys
 import types
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from inspect import Parameter
 from typing import Annotated, Any, NotRequired, get_args, get_origin
@@ -20,10 +19,10 @@ from ferrule.core.records import JsonObject
 from ferrule.secrets import is_secret_name
 from ferrule.tools.context import Context
 from ferrule.tools.docstrings import read_docstring
+from ferrule.tools.hints import UNIONS, usable
 from ferrule.tools.schemas import schema_of
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-_UNIONS = (typing.Union, types.UnionType)
 
 
 class Signature:
@@ -127,7 +126,7 @@ class Signature:
         elif parameter.default is None and hint is not Any and not _is_annotated(hint):
             hint = hint | None  # `limit: int = None`
         inner, *notes = get_args(hint) if _is_annotated(hint) else [hint]
-        inner = _with_lists(inner)
+        inner = usable(inner)
         texts = [note for note in notes if isinstance(note, str)]
         if description := texts[0] if texts else self._docs.get(parameter.name):
             notes.insert(0, Field(description=description))  # first, so that the user's own Field wins
@@ -215,16 +214,6 @@ def _is_annotated(hint: Any) -> bool:
 
 def _is_context(hint: Any) -> bool:
     kind = get_origin(hint) or hint
-    if kind in (Annotated, *_UNIONS):
+    if kind in (Annotated, *UNIONS):
         return any(_is_context(member) for member in get_args(hint))
     return _is_context(kind.__value__) if type(kind).__name__ == "TypeAliasType" else kind is Context
-
-
-def _with_lists(hint: Any) -> Any:
-    """For an Iterable, pydantic gives a one-shot iterator, which a rule or an approval would use up."""
-    if (get_origin(hint) or hint) is Iterable:
-        return types.GenericAlias(list, get_args(hint) or Any)
-    if get_origin(hint) in _UNIONS:
-        members = tuple(map(_with_lists, get_args(hint)))
-        return hint if members == get_args(hint) else functools.reduce(operator.or_, members)
-    return hint
