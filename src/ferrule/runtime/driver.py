@@ -77,7 +77,7 @@ class Driver:
 
     async def drive(self) -> None:
         """Go on until the run ends or pauses. However this returns, nothing that it began is left open."""
-        telemetry = self._session.telemetry = _telemetry(self._session)
+        telemetry = self._session.telemetry = telemetry_of(self._session)
         await (telemetry.run(self._bounded()) if telemetry else self._bounded())
 
     async def _bounded(self) -> None:
@@ -277,7 +277,7 @@ class Driver:
             await asyncio.wait(tasks, timeout=_UNWIND_SECONDS)
 
 
-def _telemetry(session: Session) -> "Telemetry | None":
+def telemetry_of(session: Session) -> "Telemetry | None":
     """A program that has not imported OpenTelemetry has not set it up, and pays only for this look."""
     if not session.settings.telemetry or "opentelemetry.trace" not in sys.modules:
         return None
