@@ -1,0 +1,98 @@
+"""A worker: it serves one agent on one task queue, and helps with the namespace's locks."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from datetime import timedelta
+from typing import Any, Self
+
+import temporalio.worker
+from temporalio.client import Client
+
+from ferrule.runtime.agent import Agent
+from ferrule.temporal import desks
+from ferrule.temporal.activities import BEATS, Activities
+from ferrule.temporal.connection import Store, connect
+from ferrule.temporal.copies import MOST_CONVERSATIONS
+from ferrule.temporal.wire import QUEUE
+from ferrule.temporal.workflow import ConversationWorkflow
+
+WORKFLOWS = (ConversationWorkflow, desks.Desk)
+
+
+class Worker:
+    """Use it in `async with`, or await `run()`.
+
+    Args:
+        server: "host:port", or a `temporalio` client, for TLS or another namespace.
+        queue: Every worker of a queue must have the same agent.
+        deps: Makes `Context.deps`, sync or async: once, or with a parameter, for each conversation's id.
+        store: For large payloads: a folder that every worker and client shares, or a `StorageDriver`.
+        lost_after: Seconds without a heartbeat after which a worker counts as lost.
+        max_jobs: The most model requests and tool calls that it works on at once.
+        drain: Seconds that running jobs get at shutdown, before they are left to other workers.
+    """
+
+    def __init__(
+        self,
+        agent: Agent[Any],
+        server: str | Client,
+        *,
+        queue: str = QUEUE,
+        deps: Callable[..., Any] | None = None,
+        store: Store | None = None,
+        lost_after: float = 30,
+        max_jobs: int = 200,
+        drain: float = 30,
+    ) -> None:
+        if not isinstance(agent, Agent):
+            raise TypeError(f"a Worker takes an Agent, not {type(agent).__name__}")
+        if deps is not None and not callable(deps):
+            raise TypeError("deps must be a function that makes them, such as `lambda: bank`")
+        if not (lost_after >= 1 and max_jobs >= 1 and drain >= 0):
+            raise ValueError("lost_after and max_jobs must be at least 1, and drain at least 0")
+        if not queue or queue == desks.QUEUE:
+            raise ValueError(f"{queue!r} cannot be an agent's queue")
+        self._activities = Activities(agent, deps, lost_after)
+        self._server = server
+        self._store = store
+        self._options: dict[str, Any] = {
+            "task_queue": queue,
+            "max_concurrent_activities": max_jobs,
+            "max_heartbeat_throttle_interval": timedelta(seconds=min(lost_after / BEATS, 2)),
+            "graceful_shutdown_timeout": timedelta(seconds=drain),
+        }
+        self._stack = AsyncExitStack()
+
+    async def run(self) -> None:
+        """Serve until cancelled."""
+        async with self:
+            await asyncio.Event().wait()
+
+    async def __aenter__(self) -> Self:
+        client = await connect(self._server, self._store)
+        common: dict[str, Any] = {
+            "max_cached_workflows": MOST_CONVERSATIONS,
+            # How long a conversation waits for the worker that had it last, which may be dead.
+            "sticky_queue_schedule_to_start_timeout": timedelta(seconds=2),
+        }
+        activities: list[Any] = [*await self._activities.prepare(), desks.take_locks, desks.give_back_locks]
+        own = temporalio.worker.Worker(
+            client, workflows=[ConversationWorkflow], activities=activities, **common, **self._options
+        )
+        locks = temporalio.worker.Worker(
+            client,
+            task_queue=desks.QUEUE,
+            workflows=[desks.Desk],
+            activities=[desks.is_running],
+            no_remote_activities=True,
+            **common,
+        )
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(locks)
+            await stack.enter_async_context(own)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *details: Any) -> None:
+        await self._stack.__aexit__(*details)
