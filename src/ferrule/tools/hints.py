@@ -27,7 +27,7 @@ def usable(hint: Any, within: tuple[Any, ...] = ()) -> Any:
         return hint
     if origin in UNIONS:
         return functools.reduce(operator.or_, rewritten)
-    return origin[rewritten if len(rewritten) > 1 else rewritten[0]]  # type: ignore[index]
+    return origin[rewritten if len(rewritten) > 1 else rewritten[0]]
 
 
 def _backported(typed_dict: Any, within: tuple[Any, ...]) -> Any:
@@ -40,6 +40,6 @@ def _backported(typed_dict: Any, within: tuple[Any, ...]) -> Any:
     for name, hint in hints.items():
         settled = get_origin(hint) in (Required, NotRequired) or name in typed_dict.__required_keys__
         fields[name] = usable(hint, within) if settled else NotRequired[usable(hint, within)]
-    twin = typing_extensions.TypedDict(typed_dict.__name__, fields)  # type: ignore[operator]
+    twin = typing_extensions.TypedDict(typed_dict.__name__, fields)  # type: ignore[misc]
     twin.__doc__ = typed_dict.__doc__
     return twin

@@ -148,7 +148,7 @@ class _Compiler:
         return [self._test(item, schemas[n], f"{path}[{n}]") for n, item in enumerate(wanted)]
 
     def _literal(self, wanted: Any, schema: JsonObject, path: str) -> Test:
-        shared = {key: self._root[key] for key in ("$defs", "definitions") if key in self._root}
+        shared: JsonObject = {key: self._root[key] for key in ("$defs", "definitions") if key in self._root}
         holder = {**shared, "properties": {path: schema}, "required": [path]}
         try:
             # Dates and decimals, from Python or YAML, are text in JSON.

@@ -57,7 +57,7 @@ class Row:
     @property
     def arguments(self) -> r.JsonObject | None:
         """Those that ran, or would have. None where validation has not passed them."""
-        return self.checked and (self.checked.shown or self.checked.arguments)
+        return (self.checked.shown or self.checked.arguments) if self.checked else None
 
     @property
     def is_approved(self) -> bool:
