@@ -9,6 +9,14 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+# Left alone, the development server hands out tasks only 20 times a second.
+OPTIONS = (
+    "--headless",
+    "--ip",
+    "127.0.0.1",
+    "--dynamic-config-value",
+    "history.transferProcessorMaxPollRPS=1000",
+)
 BIN = Path(__file__).parents[1] / ".tools" / "temporal" / "bin"
 
 
@@ -22,16 +30,7 @@ def temporal_server(*options):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [
-        temporal_program(),
-        "server",
-        "start-dev",
-        "--headless",
-        "--ip",
-        "127.0.0.1",
-        "--port",
-        str(port),
-    ]
+    command = [temporal_program(), "server", "start-dev", *OPTIONS, "--port", str(port)]
     with subprocess.Popen(
         [*command, *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     ) as server:

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from ferrule.cli import converse, evaluate, lint, records, serve, tools
+from ferrule.cli import converse, evaluate, lint, records, serve, tools, worker
 from ferrule.cli.terminal import visible
 from ferrule.errors import FerruleError
 
@@ -28,6 +28,9 @@ for command in (
     tools.schema,
     lint.lint,
     serve.serve,
+    worker.worker,
+    worker.follow,
+    worker.cancel,
 ):
     app.command()(command)
 app.command("eval")(evaluate.evaluate)

@@ -45,6 +45,9 @@ def run(
     max_steps: MaxSteps = None,
     conversation: Id = None,
     journal: options.JournalPath = None,
+    temporal: options.Temporal = None,
+    queue: options.Queue = "ferrule",
+    store: options.Store = None,
     as_json: options.Json = False,
     verbose: Verbose = False,
 ) -> None:
@@ -68,7 +71,11 @@ def run(
         "system": system,
         "max_steps": max_steps,
     }
-    with _open(journal, conversation, given, verbose) as dialogue:
+    with (
+        _open_remote(temporal, conversation, given, store, queue)
+        if temporal
+        else _open(journal, conversation, given, verbose)
+    ) as dialogue:
         status = dialogue.report(dialogue.send(parts), as_json)
     raise typer.Exit(status)
 
@@ -121,12 +128,16 @@ def resume(
     tools: options.Tools = None,
     mcp_config: options.McpConfig = None,
     journal: options.JournalPath = None,
+    temporal: options.Temporal = None,
+    store: options.Store = None,
     as_json: options.Json = False,
     verbose: Verbose = False,
 ) -> None:
     """Go on after a pause, a crash or a model error, with the same model, tools and folder."""
-    if not options.open_journal(journal, holding=conversation).notes(conversation) and not (
-        model and (tools or mcp_config)
+    if not (
+        temporal
+        or options.open_journal(journal, holding=conversation).notes(conversation)
+        or (model and (tools or mcp_config))
     ):
         raise typer.BadParameter(
             "a program began this conversation, so name its model and tools with -m and -t"
@@ -141,8 +152,11 @@ def resume(
         "edit": edits,
         "remember": _pairs(remember),
     }
-    with _open(
-        journal, conversation, {"model": model, "tools": tools, "mcp_config": mcp_config}, verbose
+    given = {"model": model, "tools": tools, "mcp_config": mcp_config}
+    with (
+        _open_remote(temporal, conversation, given, store)
+        if temporal
+        else _open(journal, conversation, given, verbose)
     ) as dialogue:
         try:
             status = dialogue.report(dialogue.resume(decisions), as_json)
@@ -168,6 +182,18 @@ def _open(
     settings = _DEFAULTS | stored | {name: value for name, value in given.items() if value}
     flags = f" --journal {shlex.quote(journal.path)}" if path else ""
     return open_dialogue(journal, conversation, settings, flags, verbose)
+
+
+def _open_remote(
+    address: str, conversation: str | None, given: dict[str, Any], store: Path | None, queue: str = ""
+) -> AbstractContextManager["Dialogue"]:
+    from ferrule.cli.dialogue import open_remote_dialogue
+
+    system = given.pop("system", None)
+    for name, value in given.items():
+        if value and (name, value) != ("model", os.environ.get("FERRULE_MODEL")):
+            raise typer.BadParameter(f"with --temporal, give --{name.replace('_', '-')} to `ferrule worker`")
+    return open_remote_dialogue(address, conversation, store, queue, system)
 
 
 def _pairs(items: list[str] | None) -> dict[str, str]:

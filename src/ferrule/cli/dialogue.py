@@ -7,6 +7,7 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -21,7 +22,6 @@ from ferrule.errors import ModelError
 from ferrule.journal.journal import Journal
 from ferrule.runtime.agent import Agent
 from ferrule.runtime.as_json import run_as_json
-from ferrule.runtime.conversation import Conversation
 from ferrule.runtime.decisions import Decisions
 from ferrule.runtime.run import Run
 from ferrule.runtime.stream import Stream
@@ -45,27 +45,60 @@ def open_dialogue(
         except ValueError as error:
             raise typer.BadParameter(visible(str(error))) from None
         journal.set_notes(chat.id, settings)
-        dialogue = Dialogue(chat, loaded.deps, runner, f"ferrule resume{flags} {shlex.quote(chat.id)}")
+        dialogue = Dialogue(chat, runner, f"ferrule resume{flags} {shlex.quote(chat.id)}", deps=loaded.deps)
         count = len(loaded.tools)
         dialogue.trace.note(f"{settings['model']} · {count} tool{'s' * (count != 1)} · {chat.id}")
         yield dialogue
 
 
+@contextmanager
+def open_remote_dialogue(
+    address: str, conversation_id: str | None, store: Path | None, queue: str = "", system: str | None = None
+) -> Iterator["Dialogue"]:
+    """With a conversation that Temporal keeps. Leaving does not stop its run."""
+    from ferrule.temporal import RemoteAgent
+
+    words = ["--temporal", address, *(["--store", str(store)] if store else [])]
+    agent: RemoteAgent[str] = RemoteAgent(address, queue=queue, store=store)
+    with asyncio.Runner() as runner:
+        try:
+            chat = agent.conversation(conversation_id, system=system)
+            flags = shlex.join([*words, chat.id])
+            dialogue = Dialogue(chat, runner, f"ferrule resume {flags}")
+            dialogue.trace.note(f"{address} · {chat.id}")
+            if queue and not runner.run(agent.has_workers()):
+                dialogue.trace.note(f"Waiting for a worker on the queue {queue!r}.", "yellow")
+            try:
+                yield dialogue
+            except KeyboardInterrupt:
+                advice = f"A run that has begun goes on:\n  ferrule follow {flags}\n  ferrule cancel {flags}"
+                dialogue.trace.note(advice, "yellow")
+                raise
+        except ValueError as error:
+            raise typer.BadParameter(visible(str(error))) from None
+
+
 class Dialogue:
-    def __init__(
-        self, chat: Conversation[str], deps: Any, runner: asyncio.Runner, resume_command: str
-    ) -> None:
+    """`chat` is a Conversation or a RemoteConversation, and `given` goes to each of its runs."""
+
+    def __init__(self, chat: Any, runner: asyncio.Runner, resume_command: str, **given: Any) -> None:
         self.trace = Trace(Console(file=sys.stderr, highlight=False))
         self._chat = chat
-        self._deps = deps
+        self._given = given
         self._runner = runner
         self._resume_command = resume_command
 
     def send(self, prompt: Any) -> Run[str]:
-        return self._settle(self._follow(self._chat.stream(prompt, deps=self._deps)))
+        return self._settle(self._follow(self._chat.stream(prompt, **self._given)))
 
     def resume(self, decisions: Decisions) -> Run[str]:
-        return self._settle(self._follow(self._chat.resume_stream(deps=self._deps, **decisions)))
+        return self._settle(self._follow(self._chat.resume_stream(**self._given, **decisions)))
+
+    def watch(self) -> Run[str]:
+        return self._settle(self._follow(self._chat.follow()))
+
+    def cancel(self) -> None:
+        self._runner.run(self._chat.cancel())
 
     def report(self, run: Run[str], as_json: bool = False) -> int:
         """Print the answer, or why there is none, and give the exit status."""
@@ -104,7 +137,7 @@ class Dialogue:
             if decisions is None:
                 break
             try:
-                run = self._follow(self._chat.resume_stream(deps=self._deps, **decisions))
+                run = self._follow(self._chat.resume_stream(**self._given, **decisions))
             except ValueError as error:
                 self.trace.note(str(error), "red")
         return run

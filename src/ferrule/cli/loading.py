@@ -61,6 +61,20 @@ def is_definitions_file(source: str) -> bool:
     return source.lower().endswith((".json", ".jsonl", ".ndjson", ".yaml", ".yml"))
 
 
+def load_named(source: str, option: str) -> Any:
+    """What FILE.py:NAME or MODULE:NAME stands for."""
+    place, _, name = source.rpartition(":")
+    try:
+        if not (place and name.isidentifier()):
+            raise _refusal(f"{source} is not FILE.py:NAME or MODULE:NAME")
+        if name not in (names := vars(_import(place))):
+            raise _refusal(f"{place} has no {name!r}")
+    except typer.BadParameter as refusal:
+        refusal.param_hint = option
+        raise
+    return names[name]
+
+
 def _load_definitions(source: str, loaded: Loaded) -> None:
     from ferrule.quality.definitions import read_tools
 

@@ -27,6 +27,14 @@ JournalPath = Annotated[
     Path | None,
     typer.Option("--journal", envvar="FERRULE_JOURNAL", help="[default: ~/.local/share/ferrule/runs.db]"),
 ]
+Temporal = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Have the workers of this Temporal server do it.")
+]
+Queue = Annotated[str, typer.Option(help="The Temporal task queue.")]
+Store = Annotated[
+    Path | None,
+    typer.Option(exists=True, file_okay=False, help="The folder that Temporal workers and clients share."),
+]
 ConversationId = Annotated[str, typer.Argument(metavar="ID", help="As `ferrule runs` lists it.")]
 
 

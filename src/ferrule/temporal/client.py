@@ -9,6 +9,8 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, Generic, Unpack, cast
 
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import (
     Client,
     WithStartWorkflowOperation,
@@ -107,6 +109,15 @@ class RemoteAgent(Generic[T]):
         except ValueError as error:
             raise ValueError(f"cannot load this conversation: {error}") from None
         return RemoteConversation(self, None, Start(self._keep, transcript.records), None)
+
+    async def has_workers(self) -> bool:
+        """Whether one has polled the queue in the last few minutes. Until one does, a prompt waits."""
+        client = await self._connected()
+        request = DescribeTaskQueueRequest(namespace=client.namespace, task_queue=TaskQueue(name=self.queue))
+        try:
+            return bool((await client.workflow_service.describe_task_queue(request, retry=True)).pollers)
+        except RPCError as error:
+            raise FerruleError(f"Temporal gave no answer on the queue {self.queue!r}: {error}") from error
 
     def _one_off(self) -> "RemoteConversation[T]":
         return RemoteConversation(self, None, Start(0), None)

@@ -16,6 +16,7 @@ from pydantic import ConfigDict, TypeAdapter
 from temporalio import converter
 from temporalio.api.common.v1 import Payload
 from temporalio.client import Client, WorkflowUpdateRPCTimeoutOrCancelledError
+from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from ferrule.errors import FerruleError
@@ -60,8 +61,10 @@ CONVERTER = converter.DataConverter(payload_converter_class=_Messages)
 async def connect(server: str | Client, store: Store | None) -> Client:
     """A given client keeps its namespace, TLS, interceptors, payload codec and external storage."""
     if isinstance(server, str):
-        try:
-            server = await Client.connect(server)
+        try:  # with the namespace, TLS and key that the `temporal` command would use
+            server = await Client.connect(
+                **ClientConfig.load_client_connect_config() | {"target_host": server}
+            )
         except (RuntimeError, ValueError) as error:
             reason = "nothing listens there" if "ConnectionRefused" in str(error) else str(error)[:300]
             raise FerruleError(mask(f"cannot reach Temporal at {server!r}: {reason}")) from None

@@ -59,7 +59,7 @@ class Worker:
         self._options: dict[str, Any] = {
             "task_queue": queue,
             "max_concurrent_activities": max_jobs,
-            "max_heartbeat_throttle_interval": timedelta(seconds=min(lost_after / BEATS, 2)),
+            "max_heartbeat_throttle_interval": timedelta(seconds=lost_after / BEATS),
             "graceful_shutdown_timeout": timedelta(seconds=drain),
         }
         self._stack = AsyncExitStack()

@@ -1,0 +1,101 @@
+"""`ferrule worker`, `follow` and `cancel`: the commands that only Temporal has."""
+
+import os
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from ferrule.cli import options
+from ferrule.cli.converse import MaxSteps, System, Verbose
+from ferrule.cli.terminal import visible
+
+Server = Annotated[str, typer.Option("--temporal", metavar="HOST:PORT", help="The Temporal server.")]
+Id = Annotated[str, typer.Argument(metavar="ID", help="The conversation.")]
+
+
+def worker(
+    temporal: Server,
+    agent: Annotated[
+        str | None, typer.Option(metavar="FILE.py:NAME", help="An Agent, in the place of -m and -t.")
+    ] = None,
+    deps: Annotated[
+        str | None, typer.Option(metavar="FILE.py:NAME", help="A function that makes the tools' deps.")
+    ] = None,
+    model: options.Model = None,
+    tools: options.Tools = None,
+    mcp_config: options.McpConfig = None,
+    system: System = None,
+    max_steps: MaxSteps = None,
+    queue: options.Queue = "ferrule",
+    store: options.Store = None,
+    lost_after: Annotated[float, typer.Option(min=1, help="Seconds of silence that mean it is lost.")] = 30,
+    max_jobs: Annotated[int, typer.Option(min=1, help="Model requests and tool calls at once.")] = 200,
+    verbose: Verbose = False,
+) -> None:
+    """Serve an agent as a Temporal worker. SIGTERM or Ctrl-C lets its running calls finish first."""
+    import asyncio
+    import logging
+
+    from ferrule.cli.loading import load_named, open_tools
+    from ferrule.runtime.agent import Agent
+    from ferrule.temporal import Worker
+
+    if agent and (tools or mcp_config or system or max_steps or model != os.environ.get("FERRULE_MODEL")):
+        raise typer.BadParameter("that agent has its own model, tools and limits", param_hint="--agent")
+    if verbose:
+        logging.getLogger("ferrule").setLevel(logging.INFO)
+    with open_tools(tools, mcp_config) as loaded:
+        try:
+            serving = Worker(
+                load_named(agent, "--agent")
+                if agent
+                else Agent(model or "local", loaded.tools, system=system, max_steps=max_steps or 25),
+                temporal,
+                queue=queue,
+                deps=load_named(deps, "--deps") if deps else lambda: loaded.deps,
+                store=store,
+                lost_after=lost_after,
+                max_jobs=max_jobs,
+            )
+        except (TypeError, ValueError) as error:
+            raise typer.BadParameter(visible(str(error))) from None
+        asyncio.run(_serve(serving, f"Serving the queue {queue!r} of {temporal}"))
+
+
+def follow(
+    conversation: Id, temporal: Server, store: options.Store = None, as_json: options.Json = False
+) -> None:
+    """Watch a run that Temporal's workers carry out, until it ends or pauses."""
+    from ferrule.cli.dialogue import open_remote_dialogue
+
+    with open_remote_dialogue(temporal, conversation, store) as dialogue:
+        status = dialogue.report(dialogue.watch(), as_json)
+    raise typer.Exit(status)
+
+
+def cancel(conversation: Id, temporal: Server, store: options.Store = None) -> None:
+    """Stop such a run, or drop its held calls. Writes that have started finish first."""
+    from ferrule.cli.dialogue import open_remote_dialogue
+
+    with open_remote_dialogue(temporal, conversation, store) as dialogue:
+        dialogue.cancel()
+        dialogue.trace.note("Stopped.")
+
+
+async def _serve(serving: Any, greeting: str) -> None:
+    import asyncio
+    import signal
+
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+
+    def on_signal(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once
+        loop.call_soon_threadsafe(stop.set)
+
+    async with serving:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, on_signal)
+        print(visible(greeting), file=sys.stderr, flush=True)
+        await stop.wait()
+        print("Stopping, once running calls have finished", file=sys.stderr, flush=True)
