@@ -14,6 +14,8 @@ from ferrule.providers.formats import FORMATS, TextTools
 from ferrule.providers.formats.markers import defuse
 from ferrule.providers.formats.parser import Parser
 from ferrule.testing import ScriptedModel
+from tests.mocks import MockProvider
+from tests.mocks.script import Turn, Use
 
 SCHEMAS = {"tide": {"properties": {"port": {"type": "string"}, "days": {"type": "integer"}}}}
 BREST = '{"port": "Brest", "days": 2}'
@@ -100,6 +102,14 @@ def test_r22_inline_code_hides_a_call_and_closed_code_does_not():
     assert not parse("smollm2", f"Write `{call}` or ```{call}```.").calls
     for before in ("```py\nx = 1\n```\n", "A stray ` mark.\n", "```x``` ", "About ~~~3 "):
         assert all(calls_of(parser) == TIDE for parser in every_split("smollm2", before + call))
+
+
+@pytest.mark.parametrize(("before", "runs"), [("Like so:\n```xml", False), ("```\nx\n```\nNow:", True)])
+def test_r22_a_quoted_call_that_the_server_parsed_never_runs(before, runs):
+    ran = []
+    with MockProvider("vllm", [Turn(before, [Use("tide", {"port": "Brest"})]), "done"]) as mock:
+        run = Agent(mock.model(), [tide_tool(ran)]).run_sync("go")
+    assert bool(ran) == runs and ("Brest" in run.output) != runs
 
 
 @each_format

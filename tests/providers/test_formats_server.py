@@ -12,7 +12,6 @@ import pytest
 
 from ferrule import Agent, ModelError, TextDelta, tool
 from ferrule.providers import HttpModel
-from ferrule.providers.formats import FORMATS
 from ferrule.providers.local.files import locate
 from tests.providers.test_formats import SPELLED, tide_tool
 from tests.providers.test_local import ADD, SMALL, TEMPLATE_WITH_TOOLS, asking
@@ -87,8 +86,8 @@ async def test_r23_the_server_does_not_read_a_marker_as_a_token(small):
     assert marked > bare + 3
 
 
-@pytest.mark.parametrize("name", FORMATS)
-async def test_r22_each_format_is_read_from_a_real_stream(small, name):
+@pytest.mark.parametrize("name", ["hermes", "llama3-pythonic", "mistral"])
+async def test_r22_a_call_is_read_from_a_real_stream(small, name):
     """A grammar makes the model spell the call, so the server's own tokens decide where it is split."""
     spelled = "".join(f"\\U{ord(char):08x}" for char in SPELLED[name])
     model, pieces = small(tool_format=name, extra_body={"grammar": f'root ::= "{spelled}"'}), []

@@ -10,7 +10,7 @@ from ferrule.providers.codec import flagged, images_of, system_with_schema
 from ferrule.providers.formats.markers import defused, restored, rewritten
 from ferrule.providers.formats.parser import Parser
 from ferrule.providers.formats.syntax import short_id
-from ferrule.providers.formats.table import Format, look_up
+from ferrule.providers.formats.table import FORMATS, Format, look_up
 
 OnText = Callable[[str], None] | None
 Respond = Callable[[Request, OnText], Awaitable[Reply]]
@@ -45,7 +45,7 @@ async def respond_in(
     """Ask an open-weights model, with markers defused. Without a format, `respond` sees to the tools."""
     request = defused(request, special)
     if format is None:
-        return restored(await respond(request, on_text))
+        return _without_quoted_calls(restored(await respond(request, on_text)), on_text)
     if not request.setup.tools:
         return await respond(_as_text(request, format), on_text)
     parser = Parser(format, {tool.name: tool.schema for tool in request.setup.tools})
@@ -60,6 +60,21 @@ async def respond_in(
         reply = replace(reply, stop="truncated", detail="the reply ended inside a tool call")
     # A server may have parsed the format itself after all.
     return restored(replace(reply, text=parser.text, calls=(*reply.calls, *parser.calls)))
+
+
+def _without_quoted_calls(reply: Reply, on_text: OnText) -> Reply:
+    """A server's parser takes a call wherever it stands. Text that ends in an open fence was quoting it."""
+    if not (reply.calls and reply.text):
+        return reply
+    parser = Parser(FORMATS["hermes"], {})
+    parser.feed(reply.text)
+    parser.close()
+    if not parser.is_in_fence:
+        return reply
+    quoted = "\n" + FORMATS["hermes"].write(reply.calls)
+    if on_text:
+        on_text(quoted)
+    return replace(reply, text=reply.text + quoted, calls=())
 
 
 def _as_text(request: Request, format: Format) -> Request:

@@ -44,6 +44,10 @@ class Parser:
     def text(self) -> str:
         return "".join(self._said)
 
+    @property
+    def is_in_fence(self) -> bool:
+        return self._fenced or self._until[:3] in ("```", "~~~")
+
     def feed(self, piece: str) -> str:
         self._held.append(piece)
         return "" if self._waiting else self._scan(last=False)
