@@ -17,5 +17,5 @@ assert_type(Agent("local", output_type=int | None).run_sync("").output, int | No
 
 
 def test_a_users_type_checker_sees_the_right_types():
-    report, _, status = api.run(["--command", PROGRAM])
-    assert status == 0, report
+    report, errors, status = api.run(["--config-file=", "--strict", "--command", PROGRAM])
+    assert status == 0, report + errors

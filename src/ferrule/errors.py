@@ -50,3 +50,8 @@ class JournalError(FerruleError):
 
 class BusyError(FerruleError, RuntimeError):
     """The conversation is already running."""
+
+
+def needs_extra(extra: str) -> str:
+    """By path: ferrule is on no package index, where its name could be a stranger's."""
+    return f'needs the extra [{extra}]; in a clone of ferrule, run: pip install ".[{extra}]"'

@@ -59,7 +59,7 @@ async def test_a_bad_file_gets_an_error_that_names_it(tmp_path, capfd, content, 
 
 async def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "xllamacpp", None)
-    with pytest.raises(ModelError, match=r"ferrule\[local\]"):
+    with pytest.raises(ModelError, match=r"extra \[local\]"):
         await LocalModel().respond(asking("Hi"))
 
 

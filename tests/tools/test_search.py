@@ -183,4 +183,4 @@ except ImportError as error:
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stderr == ""
-    assert "ferrule[search]" in done.stdout
+    assert ".[search]" in done.stdout

@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager, suppress
 from typing import Any
 
-from ferrule.errors import FerruleError, ToolError
+from ferrule.errors import FerruleError, ToolError, needs_extra
 from ferrule.mcp.config import Config, read_config
 from ferrule.threads import in_thread
 from ferrule.tools.tool import Tool
@@ -36,7 +36,7 @@ def needing_the_extra() -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise FerruleError(f"MCP needs the `mcp` extra: pip install 'ferrule[mcp]' ({error})") from None
+        raise FerruleError(f"MCP {needs_extra('mcp')} ({error})") from None
 
 
 class _Servers:

@@ -7,7 +7,7 @@ from pydantic_core import from_json
 
 from ferrule.core.records import Reply
 from ferrule.core.request import Message, Request, ToolResults, UserMessage
-from ferrule.errors import ModelError
+from ferrule.errors import ModelError, needs_extra
 from ferrule.providers.chat import ChatCodec
 from ferrule.providers.codec import Settings, unreadable
 from ferrule.providers.failures import RequestError
@@ -87,8 +87,7 @@ class LocalModel:
             binding()  # before any download
             return shared_engine(locate(self._source), self._window, self._threads)
         except ImportError as error:
-            advice = 'install the extra, with pip install "ferrule[local]"'
-            raise ModelError(f"the local model cannot run ({error}): {advice}") from error
+            raise ModelError(f"the local model {needs_extra('local')} ({error})") from error
 
 
 def _blind(request: Request) -> Request:

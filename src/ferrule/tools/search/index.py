@@ -9,7 +9,7 @@ from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from ferrule.errors import ModelError
+from ferrule.errors import ModelError, needs_extra
 from ferrule.tools.search.document import document
 from ferrule.tools.search.lexical import Lexical
 from ferrule.tools.search.words import ends, terms
@@ -89,7 +89,7 @@ def _chosen(setting: bool | str | os.PathLike[str]) -> "Encoder | None":
     try:
         from ferrule.tools.search import encoder
     except ImportError as error:
-        raise ImportError(f"embeddings need `pip install 'ferrule[search]'`: {error}") from error
+        raise ImportError(f"search by embeddings {needs_extra('search')} ({error})") from error
     return encoder.load(encoder.DEFAULT if setting is True else os.fspath(setting))
 
 
