@@ -1,0 +1,1 @@
+"""The CPU and memory that ferrule spends, beside four frameworks and a bare loop."""
