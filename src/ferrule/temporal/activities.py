@@ -250,7 +250,7 @@ async def _beat() -> None:
 async def _keep_posted(relay: Relay) -> None:
     """Tell followers what is going on: ever less often, since each report lengthens the history."""
     began, shortest = time.monotonic(), 0.25 if relay.job.streams else 1
-    while True:
+    while not relay.refused:
         await asyncio.sleep(max(shortest, (time.monotonic() - began) / 20))
         if relay.outbox.events or (relay.job.number and relay.is_behind):
             await relay.send(everything=True)

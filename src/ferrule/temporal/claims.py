@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -55,7 +54,7 @@ class Claims:
         if claim := self._unreturned.get(ticket.id):
             claim.desks.add(ticket.desk)
         else:  # a request that was delayed until after its withdrawal
-            self._send(_locally(desks.give_back_locks, ticket.desk, ticket.id))
+            self._send(desks.tell(desks.Message(ticket.desk, give_back=ticket.id)))
 
     def settle(self, in_use: Callable[[Path, CallState], bool]) -> None:
         """Release every claim but those in use, and those of writes whose fate a person has yet to decide."""
@@ -90,11 +89,11 @@ class Claims:
                 break
             visited.append(desk)
             ticket = desks.Ticket(claim.id, desk, info.workflow_id, info.run_id, keys, claim.exclusive, grace)
-            await _locally(desks.take_locks, ticket)
+            await desks.tell(desks.Message(desk, take=ticket))
             await workflow.wait_condition(partial(_is_past, claim, desk))
         claim.held = True
         await workflow.wait_condition(lambda: claim.released)
-        await asyncio.gather(*(_locally(desks.give_back_locks, desk, claim.id) for desk in visited))
+        await asyncio.gather(*(desks.tell(desks.Message(desk, give_back=claim.id)) for desk in visited))
         del self._unreturned[claim.id]
 
 
@@ -106,9 +105,3 @@ def _in_doubt(state: CallState) -> bool:
     if state.inner:
         return any(map(_in_doubt, state.inner.open_calls))
     return state.writes and (state.started or state.interrupted)
-
-
-async def _locally(errand: Any, *arguments: Any) -> None:
-    await workflow.execute_local_activity(
-        errand, args=arguments, start_to_close_timeout=timedelta(seconds=10), retry_policy=desks.RETRY
-    )

@@ -241,6 +241,8 @@ class RemoteConversation(Generic[T]):
 
         with suppress(_Closed), _noticing_closure():
             news: News = await patiently(send)
+            if news.stretch.failure and not news.stretch.opened:
+                raise news.stretch.failure.error()
             self._start = replace(self._start, records=[])
             return news
         if order.prompt and (await self._news(Cursor(len(self._known)))).stretch.order_id != order.id:

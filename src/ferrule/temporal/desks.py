@@ -9,15 +9,20 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from hashlib import blake2b
+from typing import Any
 
 from temporalio import activity, workflow
-from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.client import WorkflowExecutionStatus
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import FailureError
 from temporalio.service import RPCError, RPCStatusCode
 
 QUEUE = "ferrule-locks"
-RETRY = RetryPolicy(maximum_interval=timedelta(seconds=5))
+_ERRAND: dict[str, Any] = {
+    "task_queue": QUEUE,
+    "start_to_close_timeout": timedelta(seconds=5),
+    "retry_policy": RetryPolicy(maximum_interval=timedelta(seconds=5)),
+}
 _DESK = "ferrule.locks"
 _DESKS = 16  # every worker of a namespace must agree on this
 _PATROL_SECONDS = 3
@@ -36,6 +41,7 @@ class Ticket:
     exclusive: bool
     grace: float  # how long it outlives a terminated workflow
     granted: bool = False
+    seen: float = 0.0  # when it was granted, or its holder last found running
     expires: float | None = None
 
 
@@ -52,25 +58,36 @@ def by_desk(names: tuple[str, ...]) -> dict[int, list[str]]:
     return desks
 
 
-async def tell(client: Client, desk: int, signal: str, argument: Ticket | str) -> None:
-    await client.start_workflow(
+@dataclass
+class Message:
+    desk: int
+    take: Ticket | None = None
+    give_back: str | None = None  # a ticket's id
+    still_running: str | None = None  # a run's id, from a worker whose call has outlived that workflow
+
+
+async def tell(message: Message) -> None:
+    """From a workflow, which can signal a desk but cannot start one with a signal."""
+    try:
+        await workflow.get_external_workflow_handle(_id_of(message)).signal("hear", message)
+    except FailureError:
+        await workflow.execute_activity(open_and_tell, message, **_ERRAND)
+
+
+@activity.defn(name="ferrule.tell_desk")
+async def open_and_tell(message: Message) -> None:
+    await activity.client().start_workflow(
         _DESK,
         Tickets(),
-        id=f"ferrule-locks/{desk}",
+        id=_id_of(message),
         task_queue=QUEUE,
-        start_signal=signal,
-        start_signal_args=[argument],
+        start_signal="hear",
+        start_signal_args=[message],
     )
 
 
-@activity.defn(name="ferrule.take_locks")
-async def take_locks(ticket: Ticket) -> None:
-    await tell(activity.client(), ticket.desk, "take", ticket)
-
-
-@activity.defn(name="ferrule.give_back_locks")
-async def give_back_locks(desk: int, ticket_id: str) -> None:
-    await tell(activity.client(), desk, "give_back", ticket_id)
+def _id_of(message: Message) -> str:
+    return f"ferrule-locks/{message.desk}"
 
 
 @activity.defn(name="ferrule.is_running")
@@ -92,21 +109,19 @@ class Desk:
         self._changed = True
 
     @workflow.signal
-    def take(self, ticket: Ticket) -> None:
-        self._tickets.setdefault(ticket.id, ticket)
-        self._changed = True
+    def hear(self, message: Message) -> None:
+        if message.take:
+            self._tickets.setdefault(message.take.id, message.take)
+            self._changed = True
+        if message.give_back:
+            self._drop(message.give_back)
+        for ticket in self._tickets.values() if message.still_running else ():
+            if ticket.run_id == message.still_running:
+                ticket.expires = None
 
-    @workflow.signal
-    def give_back(self, ticket_id: str) -> None:
+    def _drop(self, ticket_id: str) -> None:
         self._tickets.pop(ticket_id, None)
         self._changed = True
-
-    @workflow.signal
-    def still_running(self, run_id: str) -> None:
-        """From a worker whose call has outlived its workflow."""
-        for ticket in self._tickets.values():
-            if ticket.run_id == run_id:
-                ticket.expires = None
 
     @workflow.run
     async def run(self, _: Tickets) -> None:
@@ -136,37 +151,36 @@ class Desk:
         holder = workflow.get_external_workflow_handle(ticket.workflow_id, run_id=ticket.run_id)
         try:
             await holder.signal("granted", replace(ticket, keys=[]))
-            ticket.granted = True
+            ticket.granted, ticket.seen = True, workflow.time()
         except FailureError:  # it has closed
-            self.give_back(ticket.id)
+            self._drop(ticket.id)
 
     async def _patrol(self) -> None:
-        """Look for holders that were terminated: often if a call is waiting. Ends when the desk is idle."""
+        """Look for holders that were terminated: often if they are in a call's way. Ends when idle."""
         while True:
             with suppress(TimeoutError):
                 await workflow.wait_condition(
                     lambda: not all(ticket.granted for ticket in self._tickets.values()),
                     timeout=_IDLE_SECONDS,
                 )
-            if not self._tickets:
+            if not (tickets := list(self._tickets.values())):
                 return
-            holders = [ticket for ticket in self._tickets.values() if ticket.granted]
-            await workflow.sleep(_PATROL_SECONDS)
-            for ticket in holders:
-                if ticket.id in self._tickets:
+            awaited = {key for ticket in tickets if not ticket.granted for key in ticket.keys}
+            for ticket in tickets:
+                is_due = ticket.granted and ticket.seen + _PATROL_SECONDS <= workflow.time()
+                if is_due and not (awaited and awaited.isdisjoint(ticket.keys)):
                     await self._look_in_on(ticket)
+            await workflow.sleep(_PATROL_SECONDS)
 
     async def _look_in_on(self, ticket: Ticket) -> None:
         if ticket.expires is None:
-            if not await workflow.execute_local_activity(
-                is_running,
-                args=[ticket.workflow_id, ticket.run_id],
-                start_to_close_timeout=timedelta(seconds=10),
-                retry_policy=RETRY,
-            ):
+            holder = [ticket.workflow_id, ticket.run_id]
+            if await workflow.execute_activity(is_running, args=holder, **_ERRAND):
+                ticket.seen = workflow.time()
+            else:
                 ticket.expires = workflow.time() + ticket.grace
         elif ticket.expires < workflow.time():
-            self.give_back(ticket.id)
+            self._drop(ticket.id)
 
 
 def _is_long() -> bool:

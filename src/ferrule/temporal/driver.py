@@ -1,6 +1,7 @@
 """The one loop, inside a workflow. Whatever needs user code, a clock or chance is an activity."""
 
 import asyncio
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
@@ -13,7 +14,7 @@ from temporalio.exceptions import ActivityError
 
 from ferrule.core import messages
 from ferrule.core.closing import close_all, cut_off, unrun
-from ferrule.core.records import Nested, Record, Reply, Started
+from ferrule.core.records import Interrupted, Nested, Record, Reply, Result, Started
 from ferrule.core.request import Request
 from ferrule.core.turn import CallState
 from ferrule.errors import FerruleError
@@ -100,7 +101,9 @@ class Jobs:
         """Whether the job may go on to start what it has reported."""
         if not report.job:
             self.ledger.add_notes(report.notes)
-        return not report.job or (report.job in self.calls and self.calls[report.job].take(report))
+            return True
+        call = self.calls.get(report.job)
+        return call is not None and call.take_early(report) and not self.ledger.is_strained
 
     def settle_locks(self) -> None:
         calls = {each.state.call.id: each for each in self.calls.values()}
@@ -150,7 +153,9 @@ class WorkflowDriver(Driver):
             self._executions[state.call.id] = dispatch
 
     async def _stop(self, let_writes_finish: bool) -> None:
-        await super()._stop(True)  # no caller is kept waiting, and a known outcome is worth the time
+        # The collector may close the loop of a worker that has stopped, from within another workflow.
+        if not isinstance(sys.exception(), GeneratorExit):
+            await super()._stop(True)  # no caller is kept waiting, and a known outcome is worth the time
 
 
 class Dispatch:
@@ -185,22 +190,28 @@ class Dispatch:
         self.task.cancel()
         self._on_end(self)
 
-    def take(self, report: Report) -> bool:
-        state, ledger = self.state, self._jobs.ledger
-        if state.result is None:
-            ledger.add_notes(report.notes)
+    def take_early(self, report: Report) -> bool:
+        """While the activity still runs. True if it may start what it has reported."""
+        self._take(report)
+        if self.state.result:
+            self._on_end(self)
+        return not (self._void or self.state.result or self._session.sparing)
+
+    def _take(self, report: Report) -> None:
+        state, ledger, notes = self.state, self._jobs.ledger, report.notes
         for record in report.records[self._taken - report.offset :]:
             self._void |= bool(state.result) or (isinstance(record, Started) and not self._may_start())
+            if isinstance(record, Result) and not self._void:  # progress comes between start and end
+                ledger.add_notes(notes)
             if not self._void:
                 self._session.record(record)
             self._taken += 1
         self.locking = report.locking
-        for path in () if self._void or state.result else report.locking:
-            self._jobs.claims.ask(path, ledger.plan.lost_after)
+        if not (self._void or state.result):
+            ledger.add_notes(notes)
+            for path in report.locking:
+                self._jobs.claims.ask(path, ledger.plan.lost_after)
         self._jobs.settle_locks()
-        if state.result:
-            self._on_end(self)
-        return not (self._void or state.result or self._session.sparing)
 
     def _may_start(self) -> bool:
         turn = self._jobs.ledger.turn
@@ -219,7 +230,9 @@ class Dispatch:
                     return
                 if await self._attempt(workflow.time() - began if state.locks else 0) or state.result:
                     return
-                if state.started:
+                if state.started and state.inner:  # an inner agent recovers its own calls
+                    self._session.record(Interrupted(state.call.id))
+                elif state.started:
                     recovery = await self._jobs.do("recover", call_id=state.call.id)
                     self._session.record(recovery.report.records[0])
                 if self._session.sparing or not self._may_start():
@@ -258,7 +271,7 @@ class Dispatch:
         except ActivityError:
             self._void = True
             return False
-        self.take(done.report)
+        self._take(done.report)
         if done.failure:
             raise done.failure.error()
         return True

@@ -59,10 +59,15 @@ class Ledger(Transcript):
         return fits and self._is_past(_LONG)
 
     @property
+    def is_strained(self) -> bool:
+        """What is left of the history is needed for the results of the calls that are running."""
+        return self._is_past(_FULL)
+
+    @property
     def why_full(self) -> str | None:
         if self._ends[-1] > (most := sizes.bounds(self.plan.has_store).transcript):
             reason = f"the conversation has reached its limit of {most // 10**6} MB"
-        elif self._is_past(_FULL) and not self.wants_new_history:
+        elif self.is_strained and not self.wants_new_history:
             reason = "the conversation has filled its workflow's history"
         else:
             return None

@@ -80,7 +80,7 @@ class Relay:
     async def keep_locks(self) -> None:
         """For a call that may have outlived its workflow."""
         for desk in desks.by_desk(tuple(name for claim in self.locking for name in claim.names)):
-            await desks.tell(activity.client(), desk, "still_running", self.workflow.run_id or "")
+            await desks.open_and_tell(desks.Message(desk, still_running=self.workflow.run_id))
 
     async def _deliver(self, report: Report) -> bool:
         once = os.urandom(8).hex()

@@ -76,7 +76,7 @@ class Worker:
             # How long a conversation waits for the worker that had it last, which may be dead.
             "sticky_queue_schedule_to_start_timeout": timedelta(seconds=2),
         }
-        activities: list[Any] = [*await self._activities.prepare(), desks.take_locks, desks.give_back_locks]
+        activities = await self._activities.prepare()
         own = temporalio.worker.Worker(
             client, workflows=[ConversationWorkflow], activities=activities, **common, **self._options
         )
@@ -84,8 +84,7 @@ class Worker:
             client,
             task_queue=desks.QUEUE,
             workflows=[desks.Desk],
-            activities=[desks.is_running],
-            no_remote_activities=True,
+            activities=[desks.open_and_tell, desks.is_running],
             **common,
         )
         async with AsyncExitStack() as stack:

@@ -16,6 +16,7 @@ from ferrule.temporal.ledger import Ledger
 from ferrule.temporal.wire import CONVERSATION, Cursor, Failure, News, Order, Report, Start, Stretch
 
 _UNFINISHED_SECONDS = 30 * 86400  # the least that a run which failed or was cancelled can be resumed for
+_FIRST_ORDER_SECONDS = 600
 _CANCELLED = Failure("the run was cancelled; resume() goes on with it")
 
 
@@ -48,14 +49,21 @@ class ConversationWorkflow:
             await workflow.wait_condition(self._is_at_rest)
             if not self._is_at_rest():  # an order came in the same instant
                 continue
-            if self._stretch.running or (keep and ledger.wants_new_history and not ledger.turn):
+            seconds = self._patience(keep)
+            if seconds != 0 and (self._stretch.running or ledger.wants_new_history):
                 workflow.continue_as_new(
                     Start(keep, ledger.records, ledger.plan, self._stretch, ledger.forget_notes())
                 )
-            finished = ledger.run.ended and self._stretch.order_id
-            seconds = None if ledger.turn else keep if finished else max(keep, _UNFINISHED_SECONDS)
             if seconds == 0 or not await self._next_order(seconds):
                 return
+
+    def _patience(self, keep: float) -> float | None:
+        """How long to wait for another order. Held calls wait for ever."""
+        if self._ledger.turn:
+            return None
+        if not self._stretch.order_id:
+            return max(keep, _FIRST_ORDER_SECONDS)
+        return keep if self._ledger.run.ended else max(keep, _UNFINISHED_SECONDS)
 
     async def _next_order(self, seconds: float | None) -> bool:
         orders = self._orders
@@ -75,8 +83,6 @@ class ConversationWorkflow:
         await workflow.wait_condition(
             lambda: not task or task.done() or bool(stretch.opened and not order.waits)
         )
-        if stretch.failure and not stretch.opened:
-            raise ApplicationError(stretch.failure.message, type=stretch.failure.kind)
         return self._ledger.news(order.cursor, stretch)
 
     @order.validator

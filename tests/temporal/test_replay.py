@@ -1,0 +1,75 @@
+"""A change that breaks these recordings would strand runs that are under way.
+
+To record them again: python -m tests.temporal.test_replay
+"""
+
+import asyncio
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+from temporalio.client import Client, WorkflowHistory
+from temporalio.worker import Replayer
+
+from ferrule import Context, tool
+from ferrule.temporal import RemoteAgent, Worker, desks
+from ferrule.temporal.connection import CONVERTER
+from ferrule.temporal.driver import WorkflowDriver
+from ferrule.temporal.worker import WORKFLOWS
+from tests.services import temporal_server
+from tests.temporal.support import obedient, script
+
+RECORDINGS = Path(__file__).with_name("histories.json.gz")
+
+
+async def replay(kind):
+    history = WorkflowHistory.from_json(*json.loads(gzip.decompress(RECORDINGS.read_bytes()))[kind])
+    await Replayer(workflows=WORKFLOWS, data_converter=CONVERTER).replay_workflow(history)
+
+
+@pytest.mark.parametrize("kind", ["conversation", "desk"])
+async def test_a_recorded_history_replays(kind):
+    await replay(kind)
+
+
+async def test_a_workflow_that_behaves_differently_does_not(monkeypatch):
+    monkeypatch.setattr(WorkflowDriver, "_launch", lambda self, state: self._launched.add(state.call.id))
+    with pytest.raises(Exception, match="Nondeterminism"):
+        await replay("conversation")
+
+
+@tool.irreversible(locks=["till"], trusted=True)
+def pay(ctx: Context, cents: int) -> int:
+    """Pay."""
+    return cents
+
+
+@tool.read
+def look() -> str:
+    """Look."""
+    return "text"
+
+
+async def record(address):
+    client = await Client.connect(address, identity="recorder")
+    clerk = obedient([pay], name="clerk").as_tool(description="Pays.")
+    paying = [["pay", {"cents": 1}]]
+    async with Worker(obedient([pay, look, clerk], max_seconds=600), client):
+        chat = RemoteAgent(client).conversation("recorded")
+        run = await chat.run(script([["look", {}]] * 2, paying, [["clerk", {"request": script(paying)}]]))
+        while run.pending:
+            run = await chat.resume(approve=[run.pending[0].id])
+        await chat.run(script(paying))
+        await chat.cancel()
+        names = {"conversation": "ferrule/recorded", "desk": f"ferrule-locks/{min(desks.by_desk(('till',)))}"}
+        found = {
+            kind: [name, (await client.get_workflow_handle(name).fetch_history()).to_json_dict()]
+            for kind, name in names.items()
+        }
+    RECORDINGS.write_bytes(gzip.compress(json.dumps(found).encode(), mtime=0))
+
+
+if __name__ == "__main__":
+    with temporal_server() as address:
+        asyncio.run(record(address))
