@@ -235,6 +235,8 @@ class RemoteConversation(Generic[T]):
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,  # or it would forget what it has done
             )
+            # The SDK gives any failure to the handle too, and asyncio would report it as unread.
+            asyncio.gather(start.workflow_handle(), return_exceptions=True)
             return await client.execute_update_with_start_workflow(
                 "order", order, start_workflow_operation=start, id=order.id, result_type=News
             )

@@ -23,9 +23,13 @@ class Ledger(Transcript):
         self._notes_before = start.notes_before
         super().__init__(start.records)
 
+    @property
+    def size(self) -> int:
+        return self._ends[-1]
+
     def append(self, record: Record) -> None:
         super().append(record)
-        self._ends.append(self._ends[-1] + sizes.size_of(record))
+        self._ends.append(self.size + sizes.size_of(record))
 
     def add_notes(self, notes: list[Note]) -> None:
         self._notes += (replace(note, position=len(self.records)) for note in notes)
@@ -55,7 +59,7 @@ class Ledger(Transcript):
     @property
     def wants_new_history(self) -> bool:
         """The transcript must go over in one payload."""
-        fits = self.plan.has_store or self._ends[-1] <= sizes.bounds(False).record
+        fits = self.plan.has_store or self.size <= sizes.bounds(False).record
         return fits and self._is_past(_LONG)
 
     @property
@@ -65,7 +69,7 @@ class Ledger(Transcript):
 
     @property
     def why_full(self) -> str | None:
-        if self._ends[-1] > (most := sizes.bounds(self.plan.has_store).transcript):
+        if self.size > (most := sizes.bounds(self.plan.has_store).transcript):
             reason = f"the conversation has reached its limit of {most // 10**6} MB"
         elif self.is_strained and not self.wants_new_history:
             reason = "the conversation has filled its workflow's history"
@@ -77,7 +81,7 @@ class Ledger(Transcript):
     def room(self) -> int:
         """The most bytes that a record may take, if every open call gives one as large."""
         bounds, calls = sizes.bounds(self.plan.has_store), len(self.turn.calls) if self.turn else 1
-        room = min(bounds.record, (bounds.transcript + sizes.SPARE - self._ends[-1]) // calls)
+        room = min(bounds.record, (bounds.transcript + sizes.SPARE - self.size) // calls)
         inline = (sizes.MOST_HISTORY + sizes.SPARE - workflow.info().get_current_history_size()) // calls
         return max(1000, room if self.plan.has_store and inline > sizes.INLINE else min(room, inline))
 

@@ -20,7 +20,8 @@ from ferrule.temporal import desks, sizes
 from ferrule.temporal.connection import patiently
 from ferrule.temporal.wire import Job, Note, Path, Report
 
-_NOTE_CHARS = 10_000
+_NOTE_CHARS = 1_000
+_MOST_NOTES = 50  # in one report
 
 
 class Relay:
@@ -64,7 +65,7 @@ class Relay:
         async with self._saving:
             while not self.abandoned:
                 unsaved = self._unsaved if self.job.number else []  # only a call reports records as it goes
-                page = sizes.page_of(unsaved)
+                page = sizes.page_of(unsaved, self.job.room + sizes.PAGE)
                 is_last = len(page) == len(unsaved)
                 if (is_last and not everything) or not await self._deliver(self._report(page, is_last)):
                     return
@@ -102,7 +103,9 @@ class Relay:
                 case CallProgress(call_id, text):
                     notes.append(Note(text[:_NOTE_CHARS], call_id))
         if self.job.number:
-            notes = notes[-100:]
+            notes = notes[-_MOST_NOTES:]
+        elif len(notes) > _MOST_NOTES:
+            notes = [Note("".join(note.text for note in notes))]
         # A call's locks are asked for only once the workflow has every record that names them.
         locking = [claim.path for claim in self.locking if is_last or claim.held]
         return Report(self.job.number, self._saved, records, notes, locking)

@@ -49,11 +49,11 @@ def fitted(record: Record, room: int) -> Record:
             text = text[: int(len(text) * 0.9 * room / size)]
 
 
-def page_of(records: list[Record]) -> list[Record]:
+def page_of(records: list[Record], most: int) -> list[Record]:
     """As many of the first records as go in one message, and at least one."""
     total = 0
     for count, record in enumerate(records):
         total += size_of(record)
-        if count and total > PAGE:
+        if count and total > most:
             return records[:count]
     return records[:]

@@ -13,10 +13,11 @@ from ferrule.core.records import Ended
 from ferrule.temporal.desks import Ticket
 from ferrule.temporal.driver import Full, Jobs, NewHistory, WorkflowDriver
 from ferrule.temporal.ledger import Ledger
+from ferrule.temporal.sizes import PAGE
 from ferrule.temporal.wire import CONVERSATION, Cursor, Failure, News, Order, Report, Start, Stretch
 
 _UNFINISHED_SECONDS = 30 * 86400  # the least that a run which failed or was cancelled can be resumed for
-_FIRST_ORDER_SECONDS = 600
+_CLIENT_SECONDS = 600
 _CANCELLED = Failure("the run was cancelled; resume() goes on with it")
 
 
@@ -61,9 +62,11 @@ class ConversationWorkflow:
         """How long to wait for another order. Held calls wait for ever."""
         if self._ledger.turn:
             return None
-        if not self._stretch.order_id:
-            return max(keep, _FIRST_ORDER_SECONDS)
-        return keep if self._ledger.run.ended else max(keep, _UNFINISHED_SECONDS)
+        if not self._ledger.run.ended:
+            return max(keep, _UNFINISHED_SECONDS)
+        # Once it has closed, each page that its client has yet to read would cost a replay.
+        is_awaited = not self._stretch.order_id or self._ledger.size > PAGE
+        return max(keep, _CLIENT_SECONDS) if is_awaited else keep
 
     async def _next_order(self, seconds: float | None) -> bool:
         orders = self._orders
