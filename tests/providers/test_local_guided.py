@@ -1,24 +1,31 @@
 """How a small model is guided, with a scripted engine in its place: its mistakes are the script."""
 
 import json
+import re
+
+import pytest
 
 from ferrule import Agent, ToolError, tool
 from ferrule.core.records import Reply, Usage
+from ferrule.providers.local.evidence import Confidence
 from ferrule.providers.local.guided import Step
 
 
 class Guided:
-    """Each pass takes the next line: a list of (name, arguments), or text."""
+    """Each pass takes the next line: a list of (name, arguments), or text.
+
+    The model doubts every word and no mark, unless `odds` gives another probability.
+    """
 
     name, context_window = "guided", 8192
 
-    def __init__(self, *script):
-        self.script, self.bodies = list(script), []
+    def __init__(self, *script, odds=None):
+        self.script, self.bodies, self.odds = list(script), [], odds or {}
 
     async def respond(self, request, on_text=None):
         return await Step(self, request, self.name, 100).reply(on_text)
 
-    async def complete(self, body, origin, on_text):
+    async def complete(self, body, origin, on_text, pieces):
         self.bodies.append(body)
         line = self.script.pop(0)
         if isinstance(line, list):
@@ -26,6 +33,9 @@ class Guided:
             opening = body["grammar"].split('"')[1].encode().decode("unicode_escape")
             begun = body["messages"][-1]["role"] == "assistant"
             line = (", ".join([opening, *calls]) if begun else opening + ", ".join(calls)) + "]</tool_call>"
+        if pieces is not None:
+            tokens = re.findall(r"\w+|\W", line)
+            pieces += [(token, self.odds.get(token, 0.3 if token.isalnum() else 1)) for token in tokens]
         return Reply(line, usage=Usage(10, 1, requests=1))
 
 
@@ -61,8 +71,8 @@ ANA = ("find_member", {"name": "Ana"})
 LOANS = ("list_loans", {"card": 77})
 
 
-def run(question, *script, tools=(find_member, list_loans, charge, close_account), **options):
-    model = Guided(*script)
+def run(question, *script, tools=(find_member, list_loans, charge, close_account), odds=None, **options):
+    model = Guided(*script, odds=odds)
     done = Agent(model, tools, **options).run_sync(question)
     assert not model.script
     return [(call.name, call.arguments) for call in done.calls], model.bodies, done
@@ -152,3 +162,56 @@ def test_a_write_is_retried_with_other_marks_but_never_with_another_value():
 
 def test_a_value_from_the_system_text_alone_does_not_make_a_call_fit_the_question():
     assert not run("Who are you?", [ANA], "I am Ana.", system="You are called Ana.")[0]
+
+
+@tool.read(trusted=True)
+def rate(currency: str) -> float:
+    """Look up an exchange rate, by a code such as CHF."""
+    return 1.5
+
+
+@pytest.mark.parametrize(
+    ("odds", "made"), [({"JPY": 0.95}, 1), ({"JPY": 0.5}, 0), ({"JPY": 0.9, "<": 0.6}, 0)]
+)
+def test_a_value_that_nobody_gave_is_used_only_if_the_model_is_sure(odds, made):
+    yen = ("rate", {"currency": "JPY"})
+    assert run("And the yen?", [yen], *[[]] * made, "Done.", tools=[rate], odds=odds)[0] == [yen] * made
+
+
+def test_an_example_that_the_model_is_sure_of_still_waits_for_a_lookup():
+    model = Guided([("rate", {"currency": "CHF"})], [ANA], " none", [], "No.", odds={"CHF": 1})
+    assert [call.name for call in Agent(model, [rate, find_member]).run_sync("Ana's rate?").calls] == [
+        "find_member"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("effect", "guess", "odds", "made"),
+    [("read", 30, {}, 1), ("write", "Hello", {}, 1), ("write", 30, {}, 0), ("read", 30, {"<": 0.8}, 0)],
+)
+def test_a_guess_may_stand_beside_a_given_input_unless_it_is_a_writes_number(effect, guess, odds, made):
+    def greet(name: str, extra: int | str) -> str:
+        return "done"
+
+    call = ("greet", {"name": "Ana", "extra": guess})
+    tools = [getattr(tool, effect)(greet, trusted=True)]
+    assert run("Greet Ana.", [call], *[[]] * made, "Done.", tools=tools, odds=odds)[0] == [call] * made
+
+
+def test_a_write_that_waited_for_its_number_does_not_run_with_a_guess():
+    guess = ("charge", {"cents": 999})
+    assert run("Fine Ana.", [guess], [ANA], [guess], " no amount.", tools=[find_member, charge])[0] == [ANA]
+
+
+def test_a_guess_does_not_become_sure_by_being_repeated():
+    pieces = [("[", 1), ('{"a": ', 1), ("7", 0.2), (', "b": "', 1), ("x", 0.9), ('", "c": ', 0.1), ("7", 1)]
+    assert not Confidence(pieces).is_sure_of(["7"]) and Confidence(pieces).is_sure_of(["x"])
+
+
+def test_the_declared_effect_and_not_the_name_says_what_may_be_tried():
+    tools = [list_loans, find_member.replace(name="card_of"), close_account.replace(name="get_rid_of")]
+    card = ("card_of", {"name": "Ana"})
+    script = [("list_loans", {"card": 123})], [card], " 77", [LOANS], [], " Emma."
+    calls, bodies, _ = run("Which books has Ana?", *script, tools=tools)
+    assert calls == [card, LOANS]
+    assert "card_of" in bodies[1]["grammar"] and "get_rid_of" not in bodies[1]["grammar"]

@@ -21,12 +21,16 @@ JsonObject = dict[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class Definition:
-    """A tool as the model sees it. `schema` is the true JSON Schema of its arguments."""
+    """A tool as the model sees it. `schema` is the true JSON Schema of its arguments.
+
+    `effect` tells the embedded model which calls are safe to try. It is never sent to a provider.
+    """
 
     name: str
     description: str
     schema: JsonObject
     builtin: bool = False
+    effect: Effect = "write"
 
 
 @dataclass(frozen=True, slots=True)

@@ -159,7 +159,8 @@ class Tool(Generic[P, R]):
     @property
     def definition(self) -> Definition:
         warning = messages.IRREVERSIBLE if self.effect == "irreversible" else ""
-        return Definition(self.name, f"{self.description}\n\n{warning}".strip(), self.schema)
+        description = f"{self.description}\n\n{warning}".strip()
+        return Definition(self.name, description, self.schema, effect=self.effect)
 
     def validate(self, text: str) -> tuple[JsonObject, dict[str, Any]]:
         """The arguments as JSON and as the values that the function will get. Raises Invalid."""

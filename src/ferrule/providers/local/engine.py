@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import ctypes
 import json
+import math
 import os
 import secrets
 import sys
@@ -21,6 +22,8 @@ from ferrule.providers.chat import ChatDecoder
 from ferrule.providers.failures import from_body
 from ferrule.providers.local.header import special_tokens
 from ferrule.threads import in_thread
+
+Piece = tuple[str, float]  # of a reply's text, and its probability
 
 _BATCH = 128  # prompt tokens between two chances to cancel
 _PROMPT_CACHE_MIB = 1024  # for the prefixes that a different prompt has pushed out
@@ -61,6 +64,12 @@ def _useful_threads() -> int:
     return min(cores, max(4, cores // 2), 16)  # memory is the limit, so a core's second thread only hinders
 
 
+def _probability(event: JsonObject) -> float:
+    """Of the event's tokens, as the model saw it before any grammar was applied."""
+    tokens = event["choices"][0].get("logprobs", {}).get("content", ())
+    return math.exp(sum(token["logprob"] for token in tokens))
+
+
 class Engine:
     """Requests are calls into the library, one at a time. The port that it insists on is locked."""
 
@@ -99,8 +108,19 @@ class Engine:
         finally:
             connection.close()
 
-    async def complete(self, body: JsonObject, origin: str, on_text: Callable[[str], None] | None) -> Reply:
-        """Answer a Chat Completions body. Cancelling stops the engine at its next token or batch."""
+    async def complete(
+        self,
+        body: JsonObject,
+        origin: str,
+        on_text: Callable[[str], None] | None,
+        pieces: list[Piece] | None = None,
+    ) -> Reply:
+        """Answer a Chat Completions body. Cancelling stops the engine at its next token or batch.
+
+        If `pieces` is given, the reply's text is added to it, with the probability of each piece.
+        """
+        if pieces is not None:
+            body = body | {"logprobs": True, "top_logprobs": 1}
         loop = asyncio.get_running_loop()
         events: asyncio.Queue[JsonObject | None] = asyncio.Queue()
         over = threading.Event()
@@ -127,8 +147,11 @@ class Engine:
                     raise from_body(event)
                 shown = len(decoder.pieces)
                 decoder.event(event)
-                if on_text and decoder.pieces[shown:]:
-                    on_text("".join(decoder.pieces[shown:]))
+                text = "".join(decoder.pieces[shown:])
+                if text and on_text:
+                    on_text(text)
+                if text and pieces is not None:
+                    pieces.append((text, _probability(event)))
             if not self.is_open:  # the process is exiting, so there is nobody to tell
                 await loop.create_future()
             if error := work.exception():

@@ -1,8 +1,9 @@
-"""Cheap checks on a small model's calls. It cannot judge its own, but its mistakes leave traces."""
+"""Cheap checks on a small model's calls. Asked, it approves of them all, but its mistakes leave traces."""
 
 import json
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,6 +13,7 @@ from pydantic_core import from_json
 from ferrule.core.records import Call, Definition
 from ferrule.core.request import ToolResult
 from ferrule.providers.codec import object_text
+from ferrule.providers.local.engine import Piece
 
 _COMMON = frozenset(
     "a about all an and any are as at be by can do does for from get give given has have how i if in is it "  # noqa: SIM905
@@ -19,11 +21,14 @@ _COMMON = frozenset(
     "their then there this to use used what when where whether which who will with you your".split()
 )
 _NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
-_LOOKUP = re.compile(r"(?:get|find|search|list|look_?up|read|show|describe)(?![a-z])")
 _TEACHING = re.compile(
     r"(?i)\b(?:such as|like|e\.g|example|format|form|pattern|must|should|expected|use|write)\b"
 )
 _MOST_CHOICES = 100
+_SURE = 2 / 3  # twice as likely as all that the model might have written instead
+_WILLING = 0.9  # probability of calling at all
+_NUMBER = r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"
+_SCALAR = re.compile(rf'"(?:\\.|[^"\\])*"(?P<key>:)?|{_NUMBER}')
 _EXAMPLE = re.compile(r"(?i)\b(?:such as|like|for example|example:|e\.g\.),? \S+")
 
 
@@ -48,25 +53,60 @@ def misformatted(failure: ToolResult) -> tuple[str, str] | None:
     return named[0] if len(named) == 1 and _TEACHING.search(failure.text) else None
 
 
-def is_rewriting(old: str, new: str, failure: ToolResult) -> bool:
+def is_rewriting(old: str, new: str, failure: ToolResult, only_reads: bool) -> bool:
     """Whether `new` may stand for `old`. For a tool that may write, only marks and case may differ."""
     if _squeezed(new) == _squeezed(old):
         return new != old
     is_example = new in failure.text and new not in without_examples(failure.text)
-    return bool(new) and only_looks(failure.call.name) and not is_example
+    return bool(new) and only_reads and not is_example
 
 
 def values(call: Call, tool: Definition) -> list[str]:
     """What the model had to find for this call: its required strings and numbers, bar fixed choices."""
     arguments = json.loads(call.arguments)
-    leaves = (str(leaf).removesuffix(".0") for key in _inputs(tool) for leaf in _leaves(arguments.get(key)))
+    leaves = (_spelling(leaf) for key in _inputs(tool) for leaf in _leaves(arguments.get(key)))
     return [leaf for leaf in leaves if words(leaf)]
+
+
+class Confidence:
+    """The model's probabilities as it wrote a list of calls.
+
+    It is sure of what it works out, such as JPY for yen, and unsure of what it makes up.
+    """
+
+    def __init__(self, pieces: Sequence[Piece] = ()) -> None:
+        self._of_calling = pieces[0][1] if pieces else 0.0  # it declines, or not, with its first token
+        self._of_value: dict[str, float] = {}
+        owners = [number for number, (text, _) in enumerate(pieces) for _ in text]
+        for match in _SCALAR.finditer("".join(text for text, _ in pieces)):
+            if not match["key"]:
+                quoted = match[0].startswith('"')
+                involved = set(owners[match.start() + quoted : match.end() - quoted])
+                chance = math.prod(pieces[number][1] for number in involved)
+                # Only a value's first place counts, since the model copies its own guesses with confidence.
+                self._of_value.setdefault(_spelling(json.loads(match[0])), chance)
+
+    @property
+    def wavered(self) -> bool:
+        return self._of_calling < _WILLING
+
+    def is_sure_of(self, values: Iterable[str]) -> bool:
+        """Of calling at all, and of all these values together."""
+        return self._of_calling * math.prod(self._of_value.get(value, 0) for value in set(values)) >= _SURE
+
+
+def is_number(value: str) -> bool:
+    return re.fullmatch(_NUMBER, value) is not None
+
+
+def _spelling(value: str | float) -> str:
+    return str(value).removesuffix(".0")
 
 
 def fed_from(results: Sequence[ToolResult], tool: Definition, gist: str) -> Definition:
     """A lookup with one input, held to the unused values in `results`: those in `gist`, if any are."""
     keys, properties = _inputs(tool), tool.schema.get("properties", {})
-    if len(keys) != 1 or not only_looks(tool.name):
+    if len(keys) != 1 or tool.effect != "read":
         return tool
     found: list[Any] = []
     for result in results:
@@ -120,8 +160,3 @@ def mentions(text: str, topic: set[str]) -> bool:
     """Whether the text has one of these words, give or take a short ending."""
     stems = {word.removesuffix("s") for word in topic}
     return any(word[:n] in stems for word in words(text) for n in range(max(3, len(word) - 3), len(word) + 1))
-
-
-def only_looks(name: str) -> bool:
-    """Whether a tool's name says that it changes nothing. No other is ever put in the model's mouth."""
-    return _LOOKUP.match(name) is not None and not re.search(r"_(?:and|or)_|[a-z](?:And|Or)[A-Z]", name)

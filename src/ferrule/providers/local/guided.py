@@ -8,8 +8,9 @@ nothing new to call, it answers from a prompt with the results and no tools.
 
 import json
 import string
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from ferrule.core.messages import INSTRUCTIONS
 from ferrule.core.records import Call, Definition, JsonObject, Reply, Usage
@@ -19,14 +20,15 @@ from ferrule.providers.formats.model import OnText
 from ferrule.providers.formats.parser import Parser
 from ferrule.providers.formats.table import FORMATS
 from ferrule.providers.local import grammar
-from ferrule.providers.local.engine import Engine
+from ferrule.providers.local.engine import Engine, Piece
 from ferrule.providers.local.evidence import (
+    Confidence,
     Source,
     fed_from,
+    is_number,
     is_rewriting,
     mentions,
     misformatted,
-    only_looks,
     topic,
     values,
     without_examples,
@@ -61,11 +63,14 @@ class Step:
         heard = [text for turn in (*self._earlier, self._turn) for text in _texts(turn)]
         self._heard = Source(*heard)
         self._known = Source(self._system, *heard)
+        self._confidence = Confidence()  # in the latest proposal
         self._tools = {
             tool.name: replace(tool, schema=grammar.plain(tool.schema))
             for tool in request.setup.tools
             if not tool.builtin or tool.name == request.only_tool or any(tool.name in t for t in heard)
         }
+        # No other tool is ever put in the model's mouth.
+        self._lookups = {name for name, tool in self._tools.items() if tool.effect == "read"}
 
     async def reply(self, on_text: OnText) -> Reply:
         try:
@@ -92,18 +97,14 @@ class Step:
     async def _begin(self) -> Reply | None:
         """Run the calls whose input is at hand. The rest wait for what those find."""
         proposed = await self._propose(self._named(self._tools))
-        ready = {call.name for call in proposed if self._is_grounded(call) and self._is_plausible(call)}
-        now: list[Call] = []
-        postponed: list[str] = []
-        for call in proposed:
-            if call.name in ready and (not postponed or only_looks(call.name)):  # writes keep their order
-                now.append(call)
-            else:
-                postponed.append(call.name)
+        kept = self._in_order(proposed, self._is_founded)
+        ready = {call.name for call in kept if self._is_grounded(call) and self._is_plausible(call)}
+        now = self._in_order(kept, lambda call: call.name in ready)
+        postponed = [call.name for call in proposed if call not in now]
         if now:
             return _calling(now, postponed=postponed)
         if any(map(self._is_plausible, proposed)):
-            return await self._look_for_input(postponed) or _calling(proposed)
+            return await self._look_for_input(postponed) or _calling(kept)
         return None
 
     async def _recover(self) -> Reply | None:
@@ -127,7 +128,7 @@ class Step:
         fields = {"max_tokens": 40, "stop": ["\n", '".']}
         said = await self._complete(texts, f'"{old}" becomes', fields)
         new = said.text.partition('"')[2].partition('"')[0]
-        if said.stop != "finished" or not is_rewriting(old, new, failure):
+        if said.stop != "finished" or not is_rewriting(old, new, failure, failure.call.name in self._lookups):
             return None
         arguments = json.loads(failure.call.arguments) | {key: new}
         call = Call("", failure.call.name, json.dumps(arguments, ensure_ascii=False))
@@ -145,14 +146,15 @@ class Step:
             return None
         done = {result.call.name for result in turn.successes}
         owed = turn.postponed - done
-        if any(not only_looks(failure.call.name) for failure in turn.failures):
-            owed = set(filter(only_looks, owed))  # what was to follow a failed write must not be urged
+        if any(failure.call.name not in self._lookups for failure in turn.failures):
+            owed &= self._lookups  # what was to follow a failed write must not be urged
         covered = {word for tool in self._named(done) for word in topic(tool)}
-        gist = await self._gist() if any(map(only_looks, owed)) else ""
+        gist = await self._gist() if owed & self._lookups else ""
         wanted = [fed_from(turn.successes, tool, gist) for tool in self._named(owed)] or [
             tool for tool in self._untried_lookups() if mentions(turn.question, topic(tool) - covered)
         ]
         calls = self._new(await self._propose(wanted or self._named(self._tools), optional=not wanted))
+        calls = self._in_order(calls, self._is_founded)
         return _calling([c for c in calls if self._follows(c) or (c.name in owed and self._is_plausible(c))])
 
     async def _gist(self) -> str:
@@ -165,8 +167,7 @@ class Step:
         return [tool for name, tool in self._tools.items() if name in names]
 
     def _untried_lookups(self) -> list[Definition]:
-        tried = {result.call.name for result in self._turn.results}
-        return [tool for name, tool in self._tools.items() if only_looks(name) and name not in tried]
+        return self._named(self._lookups - {result.call.name for result in self._turn.results})
 
     def _new(self, calls: list[Call]) -> list[Call]:
         """Without the calls that were made already, or that keep an input which an error has named."""
@@ -181,14 +182,40 @@ class Step:
         distinct = {_identity(call): call for call in calls}
         return [call for key, call in distinct.items() if key not in made and not was_refused(call)]
 
+    def _in_order(self, calls: list[Call], may_run: Callable[[Call], bool]) -> list[Call]:
+        """The calls that may run, but no write that would overtake a call which may not."""
+        first = list(takewhile(may_run, calls))
+        return first + [call for call in calls[len(first) :] if call.name in self._lookups and may_run(call)]
+
+    def _own_inputs(self, call: Call) -> list[str]:
+        """Those that the model did not find in the conversation."""
+        return [value for value in values(call, self._tools[call.name]) if not self._known.holds(value)]
+
+    def _is_worked_out(self, call: Call) -> bool:
+        own = self._own_inputs(call)
+        return bool(own) and self._confidence.is_sure_of(own)
+
     def _is_grounded(self, call: Call) -> bool:
-        return all(map(self._known.holds, values(call, self._tools[call.name])))
+        """Whether each input was found or worked out. The model is as sure of an example that it copies."""
+        tool, own = self._tools[call.name], self._own_inputs(call)
+        examples = " ".join([tool.description, str(tool.schema), *(r.text for r in self._turn.failures)])
+        return not own or (self._is_worked_out(call) and not any(value in examples for value in own))
+
+    def _is_founded(self, call: Call) -> bool:
+        """A guess, such as a mail's subject, may stand beside a given input. A write's number may not."""
+        own = self._own_inputs(call)
+        if not own or self._is_worked_out(call):
+            return True
+        if self._confidence.wavered or (call.name not in self._lookups and any(map(is_number, own))):
+            return False
+        return any(map(self._heard.holds, values(call, self._tools[call.name])))
 
     def _is_plausible(self, call: Call) -> bool:
-        """A value can rightly be the model's own, such as a time zone, if the tool suits the question."""
+        """Whether anything ties the call to the question: an input, or a word of the tool's topic."""
         tool = self._tools[call.name]
         inputs = values(call, tool)
-        return not inputs or any(map(self._heard.holds, inputs)) or mentions(self._turn.question, topic(tool))
+        tied = any(map(self._heard.holds, inputs)) or self._is_worked_out(call)
+        return not inputs or tied or mentions(self._turn.question, topic(tool))
 
     def _follows(self, call: Call) -> bool:
         """Whether the call takes something from the conversation that no call has been given yet."""
@@ -207,12 +234,14 @@ class Step:
         begun = written.rstrip(string.punctuation + " ")
         rules = grammar.for_calls(tools, written[len(begun) :] if made else None, optional)
         system = f"{_FORMAT.declare(self._named(self._tools))}\n\n{self._system}".strip()
-        reply = await self._complete([system, self._task(hints)], begun, {"grammar": rules})
+        pieces: list[Piece] = [(begun, 1.0)] if begun else []
+        reply = await self._complete([system, self._task(hints)], begun, {"grammar": rules}, pieces=pieces)
         parser = Parser(_FORMAT, {})
         parser.feed(begun + reply.text)
         parser.close()
         if parser.cut:
             raise _CutOff(replace(reply, text="", calls=tuple(parser.calls), stop="truncated"))
+        self._confidence = Confidence(pieces if parser.calls else ())
         return [call for call in parser.calls[len(made) :] if call.name in self._tools]
 
     def _task(self, hints: bool) -> str:
@@ -256,12 +285,19 @@ class Step:
         reply = await self._complete(texts, begun, fields, on_text and show)
         return replace(reply, text=begun + reply.text if reply.text else "")
 
-    async def _complete(self, texts: list[str], begun: str, fields: JsonObject, show: OnText = None) -> Reply:
+    async def _complete(
+        self,
+        texts: list[str],
+        begun: str,
+        fields: JsonObject,
+        show: OnText = None,
+        pieces: list[Piece] | None = None,
+    ) -> Reply:
         """`texts` are the system text, and then the user's and the assistant's by turns."""
         roles = ["system", *["user", "assistant"] * len(texts)]
         messages = [{"role": r, "content": text} for r, text in zip(roles, [*texts, begun], strict=False)]
         body = {"messages": messages if begun else messages[:-1], "max_tokens": self._max_tokens}
-        reply = await self._engine.complete(body | fields | {"temperature": 0}, self._origin, show)
+        reply = await self._engine.complete(body | fields | {"temperature": 0}, self._origin, show, pieces)
         self._usage += reply.usage
         return reply
 
