@@ -1,6 +1,7 @@
 """Puts one contender through one job, in that contender's environment, and prints its CPU and memory."""
 
 import asyncio
+import gc
 import json
 import os
 import sys
@@ -46,6 +47,8 @@ async def measure(name: str, job: Job) -> dict[str, float]:
     for script in job.warm_up:
         await perform(contender, job.mode, script)
     scripts = job.scripts
+    if job.warm_up:
+        gc.collect()  # or a full collection that the imports made due could fall into a short measurement
     start = time.process_time()
     if job.mode == "together":
         await asyncio.gather(*(perform(contender, job.mode, script) for script in scripts))

@@ -14,7 +14,7 @@ JOBS = {
     "tools": (Job(Script(steps=5, tools=128), runs=10), 3),
     "long": (Job(Script(steps=200, calls=1, result_chars=2000)), 3),
     "delta": (Job(Script(steps=1, words=2000), runs=5, mode="streamed"), 3),
-    "paced": (Job(Script(steps=1, words=500, pace=0.002), mode="streamed"), 1),
+    "paced": (Job(Script(steps=1, words=500, pace=0.002), mode="streamed"), 3),
     "concurrent": (Job(Script(steps=5, latency=0.05), runs=1000, mode="together"), 1),
 }
 

@@ -124,7 +124,8 @@ class Server:
 
 
 async def main() -> None:
-    runner = web.ServerRunner(web.Server(Server().handle, access_log=None), shutdown_timeout=0.1)
+    server = web.Server(Server().handle, handler_cancellation=True, access_log=None)
+    runner = web.ServerRunner(server, shutdown_timeout=0.1)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0, backlog=2048).start()
     print(runner.addresses[0][1], flush=True)

@@ -17,6 +17,8 @@ def show_help(_size: int) -> None:
 def lint(size: int) -> None:
     from benchmarks.lint_speed import FUNCTION, HEADER
 
+    Path("one.py").write_text(HEADER + FUNCTION.format(n=0))
+    subprocess.run([FERRULE, "lint", "-t", "one.py"], capture_output=True)  # the peak that more tools add to
     Path("parts.py").write_text(HEADER + "".join(FUNCTION.format(n=n) for n in range(size)))
     assert _timed_output("lint", "-t", "parts.py").replace(",", "").endswith(f" {size} tools loaded.\n")
 

@@ -1,3 +1,4 @@
+from openai import AsyncOpenAI
 from pydantic_ai import Agent, UsageLimits
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
@@ -7,11 +8,12 @@ from benchmarks.overhead.work import MAX_STEPS, MODEL, SYSTEM, TIMEOUT_SECONDS
 
 class Contender:
     def __init__(self, url, functions):
+        # A timeout among the model's settings would leave the one for connecting as it is.
+        client = AsyncOpenAI(base_url=url, timeout=TIMEOUT_SECONDS)
         self.agent = Agent(
-            OpenAIChatModel(MODEL, provider=OpenAIProvider(base_url=url)),
+            OpenAIChatModel(MODEL, provider=OpenAIProvider(openai_client=client)),
             tools=functions,
             instructions=SYSTEM,
-            model_settings={"timeout": TIMEOUT_SECONDS},
         )
 
     async def run(self, prompt):
