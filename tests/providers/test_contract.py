@@ -330,6 +330,7 @@ async def test_settings_reach_the_request(serve, provider, make):
 
 
 async def test_a_long_run(serve, provider, make):
-    mock = serve(provider, [*(Use("add", {"a": n, "b": 1}) for n in range(200)), "done"], keep=1)
+    steps = 200 if make is Agent else 30  # a step through Temporal takes a twentieth of a second
+    mock = serve(provider, [*(Use("add", {"a": n, "b": 1}) for n in range(steps)), "done"], keep=1)
     run = await make(mock.model(), [add], max_steps=201).run("Go.")
-    assert run.output == "done" and mock.seen.signatures == 200
+    assert run.output == "done" and mock.seen.signatures == steps
