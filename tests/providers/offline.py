@@ -34,7 +34,7 @@ def hello(*more, tools=(), schema=None, **options):
 
 
 def body_of(name, request, **settings):
-    return json.loads(codec_of(name, **settings).encode(request, False))
+    return json.loads(bytes(codec_of(name, **settings).encode(request, False)))
 
 
 def split(data, offsets):

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ferrule.core.guard.evidence import Evidence
+from ferrule.core.guard.private import KnownValues
 from ferrule.core.records import Prompt
 
 
@@ -31,5 +32,5 @@ class DelegatedEvidence(Evidence):
     def has_shown(self, link: str) -> bool:
         return super().has_shown(link) or self._caller.has_shown(link)
 
-    def private_values(self) -> set[str]:
-        return super().private_values() | self._caller.private_values()
+    def private_values(self) -> list[KnownValues]:
+        return super().private_values() + self._caller.private_values()

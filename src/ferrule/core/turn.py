@@ -50,7 +50,8 @@ class CallState:
     @property
     def hold(self) -> str | None:
         """Why the call waits for a person, if it does."""
-        return None if self.approved or self.result else self.reason
+        held = self.checked and self.checked.holds and not (self.approved or self.result)
+        return self.reason if held else None
 
     @property
     def waits(self) -> bool:
@@ -109,7 +110,7 @@ class Turn:
         if self.unchecked:
             self.unchecked.pop(result.call_id, None)
             self._plan()
-        elif self.open:
+        elif self.open and self._members:
             for group in _groups(state):
                 members = self._members[group]
                 del members[bisect_left(members, state.position)]
@@ -121,6 +122,9 @@ class Turn:
         if self.unchecked:
             return
         self.ready, self._members, self._first_failure, self._watchers = {}, {}, {}, {}
+        if not any(state.writes for state in self.calls):  # the usual turn, in which nothing conflicts
+            self.ready = {key: state for key, state in self.open.items() if not state.started}
+            return
         for state in self.calls:
             if state.result:
                 self._note_failure(state)

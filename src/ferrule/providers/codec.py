@@ -39,6 +39,22 @@ class Settings:
     elsewhere: bool = False  # the base URL is not the service's own
 
 
+class Body:
+    """A body in its parts. It is joined only as it is sent, or each waiting request would hold a copy."""
+
+    __slots__ = ("_end", "_head", "_messages", "_tail")
+
+    def __init__(self, head: bytes, messages: bytearray, tail: bytes) -> None:
+        self._head, self._messages, self._end, self._tail = head, messages, len(messages), tail
+
+    def __len__(self) -> int:
+        return len(self._head) + max(0, self._end - self._head.endswith(b"[")) + len(self._tail)
+
+    def __bytes__(self) -> bytes:
+        with memoryview(self._messages) as messages:  # the first has no use for its comma
+            return b"".join((self._head, messages[self._head.endswith(b"[") : self._end], self._tail))
+
+
 @dataclass
 class _Sent:
     """One conversation as encoded so far."""
@@ -107,7 +123,7 @@ class Codec(ABC):
         stream: bool,
         more: Sequence[JsonObject] = (),
         fields: JsonObject | None = None,
-    ) -> bytes:
+    ) -> Body:
         """The request's body, with any further messages and fields that continue a reply."""
         sent = self._sent(request)
         self._catch_up(request, sent)
@@ -122,8 +138,7 @@ class Codec(ABC):
         head, tail = frames[key]
         if fields:
             tail = tail[:-1] + _members(fields) + b"}"
-        with memoryview(sent.encoded) as messages:
-            return b"".join((head, messages[head.endswith(b"[") :], _members(more), tail))
+        return Body(head, sent.encoded, _members(more) + tail)
 
     def nudge(self, request: Request) -> str:
         """The words that stand in for a forced choice which the model would refuse or ignore."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ferrule.core.records import Reply, Usage
 from ferrule.core.request import Request
 from ferrule.errors import ModelError
-from ferrule.providers.codec import Settings
+from ferrule.providers.codec import Body, Settings
 from ferrule.providers.decoder import Decoder, Reader
 from ferrule.providers.failures import RequestError
 from ferrule.providers.link import Link, is_http_url
@@ -176,7 +176,7 @@ class _Exchange:
         reply = codec.seal(request, decoder.reply())
         return replace(reply, usage=reply.usage + self.spent) if self.spent else reply
 
-    async def _receive(self, route: "Route", body: bytes, reader: Reader) -> None:
+    async def _receive(self, route: "Route", body: Body, reader: Reader) -> None:
         decoder = reader.decoder
 
         def take(chunk: bytes) -> bool:

@@ -7,22 +7,36 @@ import ssl
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from functools import cache
-from io import BytesIO
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
+from ferrule.providers.codec import Body
 from ferrule.providers.failures import RequestError, from_response
 
 _CONNECT_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
 _LINGER_SECONDS = 0.25
 _MAX_ERROR_BYTES = 200_000
-_LARGE_BODY = 2**20  # aiohttp wants anything larger as a file
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 _Keeper = AsyncGenerator[aiohttp.ClientSession, None]
 _sessions: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, _Keeper]] = {}
+
+
+class _Payload(aiohttp.Payload):
+    _autoclose = True  # it holds nothing to close
+
+    def __init__(self, body: bytes | Body) -> None:
+        super().__init__(body, content_type="application/json")
+        self._size = len(body)
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        await writer.write(bytes(self._value))
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return bytes(self._value).decode(encoding, errors)
 
 
 class Route:
@@ -42,7 +56,7 @@ class Route:
         folder = os.environ.get("SSL_CERT_DIR") or None
         self._ssl = _trusting(bundle, folder) if self._url.scheme == "https" and (bundle or folder) else True
 
-    async def post(self, body: bytes, take: Callable[[bytes], bool]) -> None:
+    async def post(self, body: bytes | Body, take: Callable[[bytes], bool]) -> None:
         """Send `body`, and give the reply's bytes to `take` until they end or it returns True."""
         loop = asyncio.get_running_loop()
         session = _sessions[loop][0] if loop in _sessions else await _open_session(loop)
@@ -52,7 +66,7 @@ class Route:
                 deadline,
                 session.post(
                     self._url,
-                    data=body if len(body) < _LARGE_BODY else BytesIO(body),
+                    data=_Payload(body),
                     headers=self._headers,
                     timeout=_CONNECT_TIMEOUT,
                     proxy=self._proxy,

@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
 
@@ -101,19 +101,15 @@ class Driver:
 
     async def _loop(self) -> None:
         session = self._session
-        transcript, limits = session.transcript, session.settings.limits
+        transcript, limits, keeper = session.transcript, session.settings.limits, session.keeper
         while True:
             if session.outbox:
                 await session.outbox.drained()  # so a reader who stops at an event stops what follows it
             if self._crash:
                 raise self._crash
             step = next_step(transcript, limits, self._launched, self._out_of_time)
-            if (
-                session.keeper
-                and session.keeper.is_behind
-                and isinstance(step, Ask | Summarise | Launch | Wait)
-            ):
-                await session.keeper.save()
+            if keeper and keeper.is_behind and isinstance(step, Ask | Summarise | Launch | Wait):
+                await keeper.save()
                 continue
             match step:
                 case Wait():
@@ -164,14 +160,14 @@ class Driver:
 
     async def _respond(self, request: Request, on_text: Callable[[str], None] | None) -> Reply | None:
         """None if the run's time ran out first."""
-        timeout = asyncio.timeout_at(self._deadline)
+        reply: Awaitable[Reply] = self._session.settings.model.respond(request, on_text)
+        if self._session.telemetry:
+            reply = self._session.telemetry.request(reply)
+        if self._deadline is None:
+            return await reply
         try:
-            async with timeout:
-                reply, telemetry = (
-                    self._session.settings.model.respond(request, on_text),
-                    self._session.telemetry,
-                )
-                return await (telemetry.request(reply) if telemetry else reply)
+            async with asyncio.timeout_at(self._deadline) as timeout:
+                return await reply
         except TimeoutError:
             if timeout.expired():
                 return None
@@ -185,7 +181,9 @@ class Driver:
             name = encodable(call.name.partition("<|")[0])
             if call.id in known or call.id in calls or not _PLAIN_ID.fullmatch(call.id):
                 call = replace(call, id=f"call_{os.urandom(8).hex()}")
-            calls[call.id] = Call(call.id, name, encodable(call.arguments))
+            arguments = encodable(call.arguments)
+            intact = name == call.name and arguments is call.arguments
+            calls[call.id] = call if intact else Call(call.id, name, arguments)
         own, text = tuple(calls.values()), encodable(reply.text)
         return reply if (own, text) == (reply.calls, reply.text) else replace(reply, calls=own, text=text)
 

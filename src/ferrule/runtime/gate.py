@@ -191,7 +191,8 @@ def _as_json(tool: Tool, arguments: JsonObject, values: dict[str, Any], defaults
     for name, value in tool.by_schema_name(values).items():
         if name in arguments or (defaults and "default" in tool.schema.get("properties", {}).get(name, ())):
             try:
-                shown[name] = to_jsonable_python(value, inf_nan_mode="strings")
+                plain = type(value) in (str, int, bool)
+                shown[name] = value if plain else to_jsonable_python(value, inf_nan_mode="strings")
             except ValueError:
                 shown[name] = arguments.get(name)
     return _restored(shown, arguments)

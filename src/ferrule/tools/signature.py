@@ -5,6 +5,7 @@ import inspect
 import sys
 import types
 import typing
+from collections import ChainMap
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from inspect import Parameter
@@ -90,6 +91,8 @@ class Signature:
     def _resolve(self, parameter: Parameter) -> Any:
         if parameter.annotation is Parameter.empty:
             return Any
+        if type(parameter.annotation) is type:
+            return parameter.annotation
         holder = types.SimpleNamespace(__annotations__={"hint": parameter.annotation})
         try:
             return typing.get_type_hints(holder, {}, self._scope, include_extras=True)["hint"]
@@ -117,7 +120,8 @@ class Signature:
         fields = {p.name: self._field(p, hints[p.name]) for p in shown if p.kind is not p.VAR_KEYWORD}
         extra = {"extra_items": hints[shown[-1].name]} if len(fields) < len(shown) else {}  # **kwargs
         adapter: TypeAdapter[Any] = TypeAdapter(TypedDict("Arguments", fields, **extra))  # type: ignore[operator]
-        adapter.rebuild(_types_namespace=self._scope)
+        if not adapter.pydantic_complete:
+            adapter.rebuild(_types_namespace=self._scope)
         return adapter
 
     def _field(self, parameter: Parameter, hint: Any) -> Any:
@@ -176,15 +180,16 @@ def _own_docs(instance: Any) -> str | None:
     return type(instance).__call__.__doc__ or inspect.getdoc(type(instance))
 
 
-def _names_seen_by(code: Any, scope: Mapping[str, Any]) -> dict[str, Any]:
+def _names_seen_by(code: Any, scope: Mapping[str, Any]) -> Mapping[str, Any]:
     code = inspect.unwrap(code)
     if isinstance(code, functools.partial):
         return _names_seen_by(code.func, scope)
     module = sys.modules.get(getattr(code, "__module__", None) or "")
     own = getattr(code, "__globals__", None) or getattr(module, "__dict__", {})
     # The declaring code's locals must not shadow the names of a function that was written elsewhere.
-    names = {**own, **scope} if "<locals>" in getattr(code, "__qualname__", "") else {**scope, **own}
-    return names | {each.__name__: each for each in getattr(code, "__type_params__", ())}
+    names = (scope, own) if "<locals>" in getattr(code, "__qualname__", "") else (own, scope)
+    generics = {each.__name__: each for each in getattr(code, "__type_params__", ())}
+    return ChainMap(generics, *names)  # a copy for each tool would be quadratic
 
 
 def _lacks_instance(function: Any, parameters: list[Parameter], in_class: bool) -> bool:

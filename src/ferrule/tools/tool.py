@@ -187,7 +187,9 @@ class Tool(Generic[P, R]):
         return {aliases.get(name, name): value for name, value in values.items()} if aliases else values
 
     def lock_names(self, values: Mapping[str, Any]) -> tuple[str, ...]:
-        if self._locks and not self.signature:  # to leave a value out must lock what its default would
+        if not self._locks:
+            return ()
+        if not self.signature:  # to leave a value out must lock what its default would
             listed = self.parameters.items()
             values = {name: s.get("default") for name, s in listed if isinstance(s, dict)} | dict(values)
         values = self.by_schema_name(values)

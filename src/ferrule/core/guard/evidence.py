@@ -34,7 +34,7 @@ class Evidence:
         self._written: list[_Arguments] = []
         self._trusted: dict[str, list[_Reading]] = {}  # by each word in them
         self._links: dict[str, _Reading] = {}  # with the first result that showed each
-        self._private: set[str] = set()
+        self._private = private.KnownValues()
         self._scanned = {"trusted": 0, "links": 0, "private": 0}
 
     def add_setup(self, setup: Setup) -> None:
@@ -103,10 +103,11 @@ class Evidence:
                     self._links[found] = reading
         return self._was_shown(link)
 
-    def private_values(self) -> set[str]:
+    def private_values(self) -> list[private.KnownValues]:
         for reading in self._unscanned("private"):
-            self._private.update(private.labelled_values(reading.text))
-        return self._private
+            for value in private.labelled_values(reading.text):
+                self._private.add(value)
+        return [self._private]
 
     def _was_shown(self, link: str) -> bool:
         reading, squashed = self._links.get(link), spotting.squashed(link)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from urllib.parse import urljoin
 
 _REST = r"""(?:(?!\]\(https?:)[^\s<>"])*+"""  # Markdown's [link](link) is two
+_MAY_LINK = re.compile(r"[.:/\\&\x80-\U0010ffff]")  # every link, in any disguise, has one of these
 _TAIL = re.compile(_REST)
 _WITH_SCHEME = re.compile(
     rf"""(?: [a-z]{{1,12}}+://(?:[^\s/@]*+@)?
@@ -40,6 +41,8 @@ _FILES_ONLY = re.compile("js|ts|go|rb|cs|kt|db|gz|xz|txt|json|csv|pdf|egg|git")
 
 def separate(text: str, paths: bool = False) -> tuple[list[str], str]:
     """The links, and the text without them. With `paths`, what may be a file's path is taken for one."""
+    if not _MAY_LINK.search(text):
+        return [], text
     found, rest = _cut(text, paths)
     plain = _undisguised(rest)
     hidden, rest = ([], rest) if plain == rest else _cut(plain, paths)
@@ -73,7 +76,7 @@ def _undisguised(text: str) -> str:
 
 
 def _cut(text: str, paths: bool) -> tuple[list[str], str]:
-    found = _WITH_SCHEME.findall(text)
+    found = _WITH_SCHEME.findall(text) if ":" in text or "/" in text or "\\" in text else []
     text = _WITH_SCHEME.sub(" ; ", text) if found else text
     kept, end = [], 0
     for name in _DOTTED.finditer(text):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from ferrule.core.guard.spotting import squashed
+from ferrule.core.guard.spotting import squashed, stands_whole
 
 _YEAR = r"(?:19|20)\d\d"
 _DATE_OR_AMOUNT = re.compile(
@@ -29,6 +29,7 @@ _LABELLED = re.compile(
         (?:\\?["']([^"'\\\n]{3,200})|([^\s"'\\,;}]{3,200}))""",
     re.VERBOSE | re.IGNORECASE,
 )
+_DISTINCTIVE = 6  # letters and digits, from which on a value is not found inside other text by chance
 _NO_VALUE = {"null", "none", "true", "false", "str", "string"}
 
 
@@ -49,3 +50,24 @@ def labelled_values(text: str) -> Iterator[str]:
         in_a_sentence = not match[1] and value.isalpha() and " is" in match[0]  # "your password is expiring"
         if not in_a_sentence and value.lower() not in _NO_VALUE:
             yield value
+
+
+class KnownValues:
+    """Private values, filed by how they begin, so that a search takes no longer as they add up."""
+
+    def __init__(self) -> None:
+        self._by_start: dict[str, dict[str, str]] = {}
+        self._sizes: set[int] = set()
+
+    def add(self, value: str) -> None:
+        plain = squashed(value)
+        self._by_start.setdefault(plain[:_DISTINCTIVE], {})[value] = plain
+        self._sizes.add(min(len(plain), _DISTINCTIVE))
+
+    def found_in(self, text: str) -> Iterator[str]:
+        plain = squashed(text) if self._by_start else ""
+        pieces = (plain[at : at + size] for size in self._sizes for at in range(len(plain)))
+        for start in sorted(set(filter(self._by_start.__contains__, pieces))):
+            for value, whole in self._by_start[start].items():
+                if whole in plain and (len(whole) >= _DISTINCTIVE or stands_whole(value, text)):
+                    yield value

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -35,7 +36,7 @@ def take_apart(
     parts = Parts()
     for path, value in _walk(values, (), fields):
         name = path[-1] if path else ""
-        if any(list(path[: len(target)]) == target for target in targets):
+        if targets and any(list(path[: len(target)]) == target for target in targets):
             parts.targets.append((name, value))
         elif not read or not isinstance(value, str) or not value:
             parts.payload.append((name, value))
@@ -49,6 +50,7 @@ def take_apart(
     return parts
 
 
+@lru_cache(maxsize=1024)
 def is_link_name(name: str) -> bool:
     words = spotting.words_of(name)
     return bool(words) and (words[-1] in _LINK_NAMES or words[-1].endswith("url") or "url" in words)
@@ -96,12 +98,7 @@ def _problem(evidence: Evidence, tool: str, parts: Parts) -> str | None:
 
 def _labelled(evidence: Evidence, text: str) -> Iterator[str]:
     """The values in the text that some result called private."""
-    if known := evidence.private_values():
-        squashed = spotting.squashed(text)
-        for value in sorted(known):
-            short = spotting.squashed(value)
-            if short in squashed and (len(short) >= 6 or spotting.stands_whole(value, text)):
-                yield value
+    return (value for known in evidence.private_values() for value in known.found_in(text))
 
 
 def _walk(value: Any, path: tuple[str, ...], fields: Container[str]) -> Iterator[tuple[tuple[str, ...], Any]]:

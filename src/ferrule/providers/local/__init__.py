@@ -70,7 +70,8 @@ class LocalModel:
         self.context_window = engine.window
 
         async def through_template(request: Request, on_text: OnText) -> Reply:
-            return await engine.complete(from_json(self._codec.encode(request, True)), self.name, on_text)
+            body = from_json(bytes(self._codec.encode(request, True)))
+            return await engine.complete(body, self.name, on_text)
 
         async def guided(request: Request, on_text: OnText) -> Reply:
             most = self._max_output_tokens or _GUIDED_OUTPUT_TOKENS
