@@ -5,6 +5,7 @@ import stat
 import time
 from contextlib import closing
 from datetime import timedelta
+from itertools import takewhile
 
 import pytest
 
@@ -281,3 +282,14 @@ def test_a_yes_to_another_call_does_not_let_an_unknown_one_be_repeated(path):
     run = scripted([charge, look], first, *later, approve=approve, journal=path).run_sync("go")
     assert asked == [("bo", ""), ("ana", "again"), ("cy", ""), ("ana", "")]
     assert outcomes(run.calls) == ["unknown", "ok", "ok", "denied", "ok", "ok", "denied"]
+
+
+def test_r13_a_late_copy_of_a_yes_does_not_repeat_a_call_that_a_crash_cut_off(path, pay, paid):
+    chat = scripted([pay], PAY).run_sync("go").conversation
+    chat.resume_sync(approve=["p"])
+    crashed = codec.dump("t", takewhile(lambda record: not isinstance(record, Result), chat.history))
+    chat = scripted([pay], journal=path).load(crashed)
+    for _ in range(2):
+        (held,) = chat.resume_sync(approve=["p"]).pending
+    assert (held.id, held.holds, paid) == ("p#2", ("unknown",), [1])
+    assert chat.resume_sync(approve=[held.id]).output == "done" and paid == [1, 1]

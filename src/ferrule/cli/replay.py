@@ -1,12 +1,10 @@
 """Prints a stored conversation in the form of the live trace, with nothing left out."""
 
-from dataclasses import replace
-
 from rich.console import Console
 
 from ferrule.cli.trace import Trace
 from ferrule.core.content import Outside
-from ferrule.core.events import report
+from ferrule.core.events import held_in, report
 from ferrule.core.records import Approved, Ended, Interrupted, Prompt, Reply, Result
 from ferrule.core.transcript import Transcript
 
@@ -32,16 +30,8 @@ def print_transcript(transcript: Transcript) -> None:
                 trace.ended(report(transcript.calls[call_id]), whole=True)
             case Ended(status, _, reason):
                 trace.note(f"{status}: {reason}\n" if reason else f"{status}\n")
-    _print_open_calls(trace, transcript, "")
-
-
-def _print_open_calls(trace: Trace, transcript: Transcript, path: str) -> None:
-    descriptions = {tool.name: tool.description for tool in transcript.view.setup.tools}
+    for held in held_in(transcript):
+        trace.held(held)
     for state in transcript.open_calls:
-        call_id = path + state.call.id
-        if state.hold:
-            trace.held(replace(report(state, descriptions.get(state.call.name, "")), id=call_id))
-        elif state.inner and state.inner.open_calls:
-            _print_open_calls(trace, state.inner, f"{call_id}/")
-        elif state.started:
-            trace.note(f"? {state.call.name} ({call_id}) has started, and has no result yet", "yellow")
+        if state.started:
+            trace.note(f"? {state.call.name} ({state.call.id}) has started, and has no result yet", "yellow")

@@ -1,9 +1,11 @@
 """What users see of a run: a record of each call, and the events of a stream."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from ferrule.core.content import Image
 from ferrule.core.records import Hold, JsonObject, Outcome
+from ferrule.core.transcript import Transcript
 from ferrule.core.turn import CallState
 
 
@@ -51,6 +53,20 @@ def report(state: CallState, description: str = "", exception: BaseException | N
         call.arguments,
         exception,
     )
+
+
+def held_in(transcript: Transcript, path: str = "") -> list[ToolCall]:
+    """The held calls, from a transcript alone. An inner agent's go by a path of ids: "outer/inner"."""
+    held = []
+    for state in transcript.open_calls:
+        if state.hold:
+            found = (each for call in transcript.calls.values() if call.result for each in call.result.found)
+            known = chain(transcript.view.setup.tools, found)
+            description = next((each.description for each in known if each.name == state.call.name), "")
+            held.append(replace(report(state, description), id=path + state.ticket))
+        elif state.inner:
+            held += held_in(state.inner, f"{path}{state.call.id}/")
+    return held
 
 
 def copied(arguments: JsonObject) -> JsonObject:

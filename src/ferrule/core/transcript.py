@@ -173,6 +173,7 @@ class Transcript:
         if state.checked is None:
             raise ValueError(f"call {record.call_id!r} was approved before it was checked")
         state.approved = True
+        state.approvals += 1
         state.edited |= record.edited
         if record.remember:
             self.evidence.grant(state.call.name, state.checked, record.remember)

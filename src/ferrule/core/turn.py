@@ -31,6 +31,7 @@ class CallState:
     position: int
     checked: Checked | None = None
     approved: bool = False
+    approvals: int = 0
     edited: bool = False
     started: bool = False
     interrupted: bool = False
@@ -52,6 +53,11 @@ class CallState:
         """Why the call waits for a person, if it does."""
         held = self.checked and self.checked.holds and not (self.approved or self.result)
         return self.reason if held else None
+
+    @property
+    def ticket(self) -> str:
+        """The id to decide by. It changes after a yes, so a late copy of that yes cannot repeat the call."""
+        return f"{self.call.id}#{self.approvals + 1}" if self.approvals else self.call.id
 
     @property
     def waits(self) -> bool:

@@ -17,7 +17,7 @@ def held_calls(session: Session) -> list[ToolCall]:
     held = []
     for state in session.transcript.open_calls:
         if state.hold:
-            held.append(session.report(state))
+            held.append(replace(session.report(state), id=state.ticket))
         elif state.inner and (inner := inner_session(session, state)):
             held += [replace(call, id=f"{state.call.id}/{call.id}") for call in held_calls(inner)]
     return held
@@ -32,11 +32,11 @@ async def weigh(session: Session, gate: Gate, decisions: dict[str, Decision]) ->
             outer = owner.transcript.calls.get(caller)
             inner = outer and inner_session(owner, outer)
             owner, call_id = (inner, call_id) if inner else (owner, "")
-        state = owner.transcript.calls.get(call_id)
-        if state and state.hold:
+        state = owner.transcript.calls.get(call_id.partition("#")[0])
+        if state and state.hold and call_id == state.ticket:
             verdict = await (gate if owner is session else Gate(owner)).decide(state, decision)
             records += [(owner, record) for record in verdict]
-        elif not (state and (state.reason or state.approved)):
+        elif not (state and (state.reason or state.approvals)):
             held = [call.id for call in held_calls(session)]
             raise ValueError(f"{path!r} is not a held call of this conversation; those are {held}")
     return records

@@ -26,7 +26,7 @@ from ferrule.runtime.gate import Gate
 from ferrule.runtime.prompts import make_prompt
 from ferrule.runtime.session import log
 from ferrule.secrets import mask
-from ferrule.temporal import held, sizes
+from ferrule.temporal import sizes
 from ferrule.temporal.connection import has_store
 from ferrule.temporal.copies import Copies, Copy
 from ferrule.temporal.relay import Relay, RelayedSession
@@ -131,9 +131,7 @@ class Activities:
                 make_prompt(order.prompt.parts, order.tool_choice, session.toolbox.own), Driver(session)
             )
         else:
-            await chat._take(
-                held.current(session.transcript, {**order.approvals, **order.denials}), Driver(session)
-            )
+            await chat._take({**order.approvals, **order.denials}, Driver(session))
         _require_fit("the prompt with the tools' definitions", session, job.position)
         return replace(await _look_ahead(session, job), plan=replace(self._plan, has_store=stores))
 

@@ -21,7 +21,7 @@ from temporalio.common import QueryRejectCondition, WorkflowIDConflictPolicy, Wo
 from temporalio.exceptions import ApplicationError, TemporalError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from ferrule.core.events import CallProgress, TextDelta, ToolCall
+from ferrule.core.events import CallProgress, TextDelta, ToolCall, held_in
 from ferrule.core.records import Prompt, Record
 from ferrule.core.transcript import Transcript
 from ferrule.errors import FerruleError, ModelError
@@ -35,7 +35,6 @@ from ferrule.runtime.stream import Outbox, Stream
 from ferrule.temporal import sizes
 from ferrule.temporal.connection import Store, connect, has_store, patiently
 from ferrule.temporal.driver import bare_session
-from ferrule.temporal.held import held_calls
 from ferrule.temporal.wire import (
     CONVERSATION,
     QUEUE,
@@ -182,7 +181,7 @@ class RemoteConversation(Generic[T]):
 
     async def pending(self) -> list[ToolCall]:
         """The calls that wait for a person."""
-        return held_calls(Transcript(await self.history()))
+        return held_in(Transcript(await self.history()))
 
     async def dump(self) -> str:
         return codec.dump(self.id, await self.history())
@@ -209,7 +208,7 @@ class RemoteConversation(Generic[T]):
             transcript, stretch = await self._read(news, outbox, until_it_stops=True)
             if stretch.failure:
                 raise stretch.failure.error()
-        pending = held_calls(transcript)
+        pending = held_in(transcript)
         if not transcript.run.prompt.parts or not (pending or transcript.run.ended):
             raise FerruleError(f"conversation {self.id!r} has no run, or a newer prompt has taken its place")
         return outcome(
