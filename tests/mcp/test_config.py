@@ -20,6 +20,11 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
     assert (server.name, server.command, server.args) == ("a", "café", ["x"])
 
 
+def test_both_lists_of_dropped_tools_count():
+    [server] = read_config(config(a={"command": "x", "excludeTools": ["move"], "disabledTools": ["wipe"]}))
+    assert server.exclude == ["move", "wipe"]
+
+
 def test_other_programs_keys_pass_and_switched_off_servers_are_not_read():
     servers = {
         "on": {

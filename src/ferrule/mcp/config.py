@@ -83,8 +83,13 @@ class ServerConfig(BaseModel, coerce_numbers_to_str=True):
     headers: dict[str, Annotated[_Text, AfterValidator(_header)]] = {}
     type: Any = Field(None, validation_alias=AliasChoices("type", "transport"))
     include: list[str] | None = Field(None, validation_alias="includeTools")
-    exclude: list[str] = Field([], validation_alias=AliasChoices("excludeTools", "disabledTools"))
+    excluded_tools: list[str] = Field([], validation_alias="excludeTools")
+    disabled_tools: list[str] = Field([], validation_alias="disabledTools")
     ferrule: Settings = Settings()
+
+    @property
+    def exclude(self) -> list[str]:
+        return self.excluded_tools + self.disabled_tools
 
     @property
     def secrets(self) -> list[str]:
