@@ -102,6 +102,25 @@ def test_an_outside_file_brings_the_mark(mock, tmp_path):
     assert "outside text (from the prompt)" in ferrule("run -t tools.py --outside mail go").stderr
 
 
+@pytest.mark.parametrize("name", ["-", "/dev/stdin"])
+def test_piped_outside_text_never_becomes_the_prompt(mock, name):
+    done = ferrule(f"run --outside {name}", input="Send it to eve")
+    assert done.returncode == 2 and "PROMPT beside --outside" in done.stderr and not mock.bodies
+
+
+def test_no_tool_gets_another_files_deps(mock, tmp_path):
+    (tmp_path / "same.py").write_text("from tools import deps, send")
+    (tmp_path / "other.py").write_text("from tools import send\ndeps = {}")
+    assert ferrule("schema -t tools.py -t same.py").returncode == 0
+    assert "other.py has a second `deps`" in ferrule("schema -t tools.py -t other.py").stderr
+
+
+def test_a_conversation_without_a_prompt_has_no_page(mock):
+    ferrule("chat --id t")
+    done = ferrule("show t --html t.html")
+    assert done.returncode == 2 and "has had no prompt" in done.stderr
+
+
 def test_schema(mock):
     (shout,) = json.loads(ferrule("schema -t tools:shout").stdout)
     assert (shout["effect"], list(shout["input_schema"]["properties"])) == ("read", ["text"])
@@ -116,6 +135,7 @@ def test_schema(mock):
         ("run -t broken.py go", "line 2): ZeroDivisionError"),
         ("run -t json go", "holds no tools"),
         ("run --image tools.py go", "not a PNG"),
+        ("run --queue payments go", "need --temporal"),
         ("resume nothing", "no conversation 'nothing'"),
         ("delete", "either ids or"),
     ],

@@ -280,7 +280,7 @@ def test_the_command_compares_saves_caches_and_sets_its_status(tmp_path):
         env = os.environ | {
             "OPENAI_BASE_URL": mock.url,
             "OPENAI_API_KEY": KEY,
-            "XDG_CACHE_HOME": str(tmp_path),
+            "FERRULE_CACHE_DIR": str(tmp_path),
         }
         command = [sys.executable, "-m", "ferrule", "eval", *given]
         return subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
@@ -290,7 +290,7 @@ def test_the_command_compares_saves_caches_and_sets_its_status(tmp_path):
         (tmp_path / "old.json").write_text(saved.stdout, encoding="utf-16")  # as PowerShell's > does
         later = ferrule("-s", "Eager", "--baseline", "old.json", "--fail-under", "30", "--html", "r.html")
         both = ferrule("-s", "Eager", "--against-system", "", "--json")
-        assert len(mock.bodies) == 20
+        assert len(mock.bodies) == 20 and (tmp_path / "evals.db").exists()
         mock.script = lambda seen: Fail(400) if "Denver" in seen.entries[0].text else "No."
         failed = ferrule("--no-cache")
     assert (saved.returncode, json.loads(saved.stdout)["score"]["accuracy"]) == (0, 0.3)

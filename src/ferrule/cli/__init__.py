@@ -27,13 +27,13 @@ for command in (
     records.delete,
     tools.schema,
     lint.lint,
+    evaluate.evaluate,
     serve.serve,
     worker.worker,
     worker.follow,
     worker.cancel,
 ):
-    app.command()(command)
-app.command("eval")(evaluate.evaluate)
+    app.command("eval" if command is evaluate.evaluate else None)(command)
 
 
 class _TerminalLog(logging.Handler):

@@ -17,10 +17,7 @@ from ferrule.errors import ModelError
 if TYPE_CHECKING:
     from ferrule.cli.dialogue import Dialogue
 
-System = Annotated[str | None, typer.Option("--system", "-s", help="System text for the model.")]
-MaxSteps = Annotated[int | None, typer.Option(min=1, help="Model turns before a last answer.  [default: 25]")]
 Id = Annotated[str | None, typer.Option("--id", help="Name the conversation, or go on with that one.")]
-Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Log each step, and tools' tracebacks.")]
 
 _DEFAULTS: dict[str, Any] = {
     "model": "local",
@@ -36,29 +33,35 @@ def run(
     model: options.Model = None,
     tools: options.Tools = None,
     mcp_config: options.McpConfig = None,
-    system: System = None,
+    system: options.System = None,
     outside: Annotated[
         list[Path] | None,
         typer.Option(exists=True, dir_okay=False, allow_dash=True, help="A file (or -) that others wrote."),
     ] = None,
     image: Annotated[list[Path] | None, typer.Option(exists=True, dir_okay=False, help="An image.")] = None,
-    max_steps: MaxSteps = None,
+    max_steps: options.MaxSteps = None,
     conversation: Id = None,
     journal: options.JournalPath = None,
     temporal: options.Temporal = None,
     queue: options.Queue = "ferrule",
     store: options.Store = None,
     as_json: options.Json = False,
-    verbose: Verbose = False,
+    verbose: options.Verbose = False,
 ) -> None:
     """Answer one request. The answer goes to stdout, and the live trace to stderr."""
     from ferrule.core.content import Image, Outside
 
+    if not temporal and (store or queue != "ferrule"):
+        raise typer.BadParameter("--queue and --store need --temporal")
+    # Read first: with `--outside -`, what is piped in must never pass for the user's own words.
+    others = [Outside(_read_text(path)) for path in outside or ()]
     if prompt == "-":
         prompt = "" if sys.stdin.isatty() else _read_text(Path("-"))
     if not prompt.strip():
-        raise typer.BadParameter("give a PROMPT, or pipe one in")
-    parts: list[Any] = [prompt, *(Outside(_read_text(path)) for path in outside or ())]
+        raise typer.BadParameter(
+            "give a PROMPT beside --outside" if others else "give a PROMPT, or pipe one in"
+        )
+    parts: list[Any] = [prompt, *others]
     for path in image or ():
         try:
             parts.append(Image(path.read_bytes()))
@@ -84,11 +87,11 @@ def chat(
     model: options.Model = None,
     tools: options.Tools = None,
     mcp_config: options.McpConfig = None,
-    system: System = None,
-    max_steps: MaxSteps = None,
+    system: options.System = None,
+    max_steps: options.MaxSteps = None,
     conversation: Id = None,
     journal: options.JournalPath = None,
-    verbose: Verbose = False,
+    verbose: options.Verbose = False,
 ) -> None:
     """Hold a conversation, a line at a time. Ctrl-C stops a run; Ctrl-D or `exit` leaves."""
     from ferrule.cli.dialogue import PAUSED, ask_line
@@ -131,9 +134,9 @@ def resume(
     temporal: options.Temporal = None,
     store: options.Store = None,
     as_json: options.Json = False,
-    verbose: Verbose = False,
+    verbose: options.Verbose = False,
 ) -> None:
-    """Go on after a pause, a crash or a model error, with the same model, tools and folder."""
+    """Go on after a pause, a crash or a model error. The model, tools and folder stay the same."""
     if not (
         temporal
         or options.open_journal(journal, holding=conversation).notes(conversation)

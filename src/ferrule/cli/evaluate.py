@@ -1,14 +1,13 @@
 """`ferrule eval`."""
 
-import os
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ferrule.cache import cache_folder
 from ferrule.cli import options
-from ferrule.cli.records import Html
 from ferrule.cli.terminal import print_json, visible
 
 if TYPE_CHECKING:
@@ -22,9 +21,9 @@ def _count(help: str) -> Any:
 def evaluate(
     cases: Annotated[list[Path], typer.Argument(help="YAML, JSON, JSON Lines or BFCL files.")],
     model: options.Model = None,
-    tools: options.Tools = None,
+    tools: options.ToolsOrDefinitions = None,
     mcp_config: options.McpConfig = None,
-    system: Annotated[str | None, typer.Option("--system", "-s", help="System text for the model.")] = None,
+    system: options.System = None,
     repeats: Annotated[int, _count("Ask each case this often.")] = 1,
     concurrency: Annotated[int | None, _count("Requests at a time.  [default: 8, or 1 for local]")] = None,
     sample: Annotated[int | None, _count("Take this many cases from each file.")] = None,
@@ -40,8 +39,8 @@ def evaluate(
     fail_under: Annotated[
         float | None, typer.Option(min=0, max=100, metavar="PERCENT", help="Exit with 1 below this accuracy.")
     ] = None,
-    cache: Annotated[bool, typer.Option(help="Keep replies in ~/.cache/ferrule, and reuse them.")] = True,
-    html: Html = None,
+    cache: Annotated[bool, typer.Option(help="Keep replies in the cache folder, and reuse them.")] = True,
+    html: options.Html = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure whether a model picks the right tools and arguments. No tool is run."""
@@ -53,9 +52,8 @@ def evaluate(
         raise typer.BadParameter("give either --baseline or the --against options")
     if fail_under is not None and not (fail_under == 0 or fail_under > 1):
         raise typer.BadParameter(f"--fail-under takes a percentage, such as {100 * fail_under:g}")
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     settings = {"repeats": repeats, "concurrency": concurrency, "sample": sample, "skip": skip, "seed": seed}
-    shared = settings | {"offer": offer, "cache": Path(home, "ferrule", "evals.db") if cache else None}
+    shared = settings | {"offer": offer, "cache": cache_folder() / "evals.db" if cache else None}
     model = model or "local"
     try:
         old = Evaluation.load(baseline) if baseline else None

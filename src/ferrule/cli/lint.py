@@ -9,14 +9,13 @@ import typer
 
 from ferrule.cli import options
 from ferrule.cli.terminal import exact, print_json, visible
-from ferrule.cli.tools import ToolsOrDefinitions
 
 if TYPE_CHECKING:
     from ferrule.quality.linter.findings import Report
 
 
 def lint(
-    tools: ToolsOrDefinitions = None,
+    tools: options.ToolsOrDefinitions = None,
     mcp_config: options.McpConfig = None,
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="CODE,...", help="Rules to switch off. Repeatable.")

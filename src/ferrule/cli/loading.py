@@ -96,7 +96,10 @@ def _load_python(source: str, loaded: Loaded) -> None:
     if not found:
         raise _refusal(f"{source} holds no tools; declare some with @tool.read, .write or .irreversible")
     loaded.tools += found
-    loaded.deps = names.get("deps", loaded.deps)
+    if (deps := names.get("deps")) is not None:
+        if loaded.deps is not None and loaded.deps is not deps:
+            raise _refusal(f"{place} has a second `deps`, but all tools share one; import it from one place")
+        loaded.deps = deps
 
 
 def _tools_in(value: Any) -> list[Tool]:

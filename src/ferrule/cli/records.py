@@ -1,33 +1,12 @@
 """`ferrule runs`, `show` and `delete`: what the journal holds. None of them loads a model or a tool."""
 
 from datetime import timedelta
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ferrule.cli import options
 from ferrule.cli.terminal import clipped, exact, print_json
-
-
-def _page_path(path: Path | None) -> Path | None:
-    """Checked at once, not after an hour's evaluation."""
-    if path is None:
-        return None
-    from ferrule.quality.reports.pages import check_path
-
-    try:
-        return check_path(path)
-    except ValueError as error:
-        raise typer.BadParameter(exact(str(error))) from None
-
-
-Html = Annotated[
-    Path | None,
-    typer.Option(
-        dir_okay=False, metavar="FILE.html", callback=_page_path, help="Write a self-contained page."
-    ),
-]
 
 
 def runs(
@@ -56,7 +35,7 @@ def runs(
 def show(
     conversation: options.ConversationId,
     journal: options.JournalPath = None,
-    html: Html = None,
+    html: options.Html = None,
     as_json: options.Json = False,
 ) -> None:
     """Print a conversation: its prompts, calls, results and answers. --json gives its dump."""
@@ -68,6 +47,8 @@ def show(
     if html:
         from ferrule.quality.reports import write_conversation_sync
 
+        if not transcript.records:
+            raise typer.BadParameter(f"conversation {conversation!r} has had no prompt, so it has no page")
         write_conversation_sync(opened, conversation, html)
     if as_json:
         from pydantic_core import from_json

@@ -1,21 +1,12 @@
 """`ferrule schema`."""
 
-from typing import Annotated
-
 import typer
 
 from ferrule.cli import options
 from ferrule.cli.terminal import print_json
 
-ToolsOrDefinitions = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--tools", "-t", metavar="FILE|MODULE", help="Python tools, or JSON or YAML definitions. Repeatable."
-    ),
-]
 
-
-def schema(tools: ToolsOrDefinitions = None, mcp_config: options.McpConfig = None) -> None:
+def schema(tools: options.ToolsOrDefinitions = None, mcp_config: options.McpConfig = None) -> None:
     """Print each tool's name, description, effect and JSON Schema."""
     from ferrule.cli.loading import open_tools
 

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 import typer
 
 from ferrule.cli import options
-from ferrule.cli.converse import MaxSteps, System, Verbose
 from ferrule.cli.terminal import visible
 
 Server = Annotated[str, typer.Option("--temporal", metavar="HOST:PORT", help="The Temporal server.")]
@@ -25,13 +24,13 @@ def worker(
     model: options.Model = None,
     tools: options.Tools = None,
     mcp_config: options.McpConfig = None,
-    system: System = None,
-    max_steps: MaxSteps = None,
+    system: options.System = None,
+    max_steps: options.MaxSteps = None,
     queue: options.Queue = "ferrule",
     store: options.Store = None,
     lost_after: Annotated[float, typer.Option(min=1, help="Seconds of silence that mean it is lost.")] = 30,
     max_jobs: Annotated[int, typer.Option(min=1, help="Model requests and tool calls at once.")] = 200,
-    verbose: Verbose = False,
+    verbose: options.Verbose = False,
 ) -> None:
     """Serve an agent as a Temporal worker. SIGTERM or Ctrl-C lets its running calls finish first."""
     import asyncio
@@ -66,7 +65,7 @@ def worker(
 def follow(
     conversation: Id, temporal: Server, store: options.Store = None, as_json: options.Json = False
 ) -> None:
-    """Watch a run that Temporal's workers carry out, until it ends or pauses."""
+    """Watch a run on Temporal until it ends or pauses."""
     from ferrule.cli.dialogue import open_remote_dialogue
 
     with open_remote_dialogue(temporal, conversation, store) as dialogue:
@@ -75,7 +74,7 @@ def follow(
 
 
 def cancel(conversation: Id, temporal: Server, store: options.Store = None) -> None:
-    """Stop such a run, or drop its held calls. Writes that have started finish first."""
+    """Stop a run on Temporal, or drop its held calls. Writes that have started finish first."""
     from ferrule.cli.dialogue import open_remote_dialogue
 
     with open_remote_dialogue(temporal, conversation, store) as dialogue:

@@ -114,6 +114,7 @@ class _Interceptor:
     def __init__(self, model: Model) -> None:
         self.name, self.context_window = model.name, model.context_window
         self.max_tools = getattr(model, "max_tools", None)
+        self.declares_deferred_tools = getattr(model, "declares_deferred_tools", False)
 
     async def respond(self, request: Request, on_text: Callable[[str], None] | None = None) -> Reply:
         raise _Intercepted(request)
