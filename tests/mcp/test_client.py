@@ -65,6 +65,12 @@ def test_effects_come_from_hints_with_cautious_defaults():
         ]
 
 
+def test_a_warning_that_the_server_gave_is_not_repeated():
+    said = "Pay.\n\nThis action cannot be undone."
+    with connect_sync(config(s=raw(listed("pay") | {"description": said}))) as (pay,):
+        assert pay.definition.description == said
+
+
 def test_options_are_set_per_server_and_per_tool():
     settings = {
         "prefix": "my_",

@@ -159,7 +159,8 @@ class Tool(Generic[P, R]):
     @property
     def definition(self) -> Definition:
         warning = messages.IRREVERSIBLE if self.effect == "irreversible" else ""
-        description = f"{self.description}\n\n{warning}".strip()
+        own = self.description.removesuffix(warning).rstrip()  # one from `ferrule serve` has it already
+        description = f"{own}\n\n{warning}".strip()
         return Definition(self.name, description, self.schema, effect=self.effect)
 
     def validate(self, text: str) -> tuple[JsonObject, dict[str, Any]]:
