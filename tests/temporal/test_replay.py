@@ -15,8 +15,9 @@ from temporalio.worker import Replayer
 from ferrule import Context, tool
 from ferrule.temporal import RemoteAgent, Worker, desks
 from ferrule.temporal.connection import CONVERTER
+from ferrule.temporal.desks import Desk
 from ferrule.temporal.driver import WorkflowDriver
-from ferrule.temporal.worker import WORKFLOWS
+from ferrule.temporal.workflow import ConversationWorkflow
 from tests.services import temporal_server
 from tests.temporal.support import obedient, script
 
@@ -25,7 +26,7 @@ RECORDINGS = Path(__file__).with_name("histories.json.gz")
 
 async def replay(kind):
     history = WorkflowHistory.from_json(*json.loads(gzip.decompress(RECORDINGS.read_bytes()))[kind])
-    await Replayer(workflows=WORKFLOWS, data_converter=CONVERTER).replay_workflow(history)
+    await Replayer(workflows=[ConversationWorkflow, Desk], data_converter=CONVERTER).replay_workflow(history)
 
 
 @pytest.mark.parametrize("kind", ["conversation", "desk"])

@@ -17,8 +17,6 @@ from ferrule.temporal.copies import MOST_CONVERSATIONS
 from ferrule.temporal.wire import QUEUE
 from ferrule.temporal.workflow import ConversationWorkflow
 
-WORKFLOWS = (ConversationWorkflow, desks.Desk)
-
 
 class Worker:
     """Use it in `async with`, or await `run()`.

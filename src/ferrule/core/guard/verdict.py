@@ -70,7 +70,7 @@ def objection(evidence: Evidence, tool: str, parts: Parts) -> str | None:
         remedies.append(f"mark {named} trusted=True if no outsider can write what comes back")
     return (
         f"The model has read outside text (from {named}), and {problem}. "
-        f"To let such calls through, {', or '.join(remedies)}."
+        f"For the guard to pass such calls, {', or '.join(remedies)}."
     )
 
 
