@@ -123,4 +123,4 @@ def test_any_entry_is_read_or_refused_by_name(entry):
 def test_a_missing_extra_is_named(code):
     script = f"import sys, ferrule; sys.modules['mcp'] = None; {code}"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.returncode == 1 and "Error: MCP needs the `mcp` extra" in done.stderr
+    assert done.returncode == 1 and "Error: MCP needs the extra [mcp]" in done.stderr
