@@ -47,7 +47,8 @@ def test_a_wheel_without_extras_is_small_and_works(tmp_path):
 
 
 def test_a_git_url_with_the_local_extra_runs_the_demo(tmp_path):
-    command = install(f"ferrule[local] @ git+{ROOT.as_uri()}", tmp_path)
+    url = ROOT.as_uri().replace("file://", "file://localhost")  # older pips refuse a URL with no host
+    command = install(f"ferrule[local] @ git+{url}", tmp_path)
     report = json.loads(run(*command, "-m", "local", cwd=tmp_path))
     assert {call["name"] for call in report["calls"]} == {"get_current_weather", "get_flight_status"}
     assert "rain" in report["output"].lower() and "on time" in report["output"].lower()
