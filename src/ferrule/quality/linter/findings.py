@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Literal, NamedTuple, get_args
 
 from ferrule.core.records import JsonObject
+from ferrule.quality.display import shortened
 
 Code = Literal[
     "invalid-definition",
@@ -86,5 +87,4 @@ class Report:
 
 
 def quoted(text: object, most: int = 60) -> str:
-    line = " ".join(str(text).split())
-    return f'"{line}"' if len(line) <= most else f'"{line[: most - 1]}…"'
+    return f'"{shortened(" ".join(str(text).split()), most)}"'

@@ -5,20 +5,20 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ferrule.quality.display import BLANK
 from ferrule.quality.linter.findings import Problem, quoted
 from ferrule.quality.linter.subjects import Subject
 
-_BLANK = "\u034f\u115f\u1160\u17b4\u17b5\u2800\u3164\uffa0"
-_SELECTORS = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]")
-# Emoji, Persian and Indic scripts need one of these between their characters; ASCII does not.
+# Emoji, Persian, Mongolian and Indic scripts need one of these between their characters; ASCII does not.
 _NEEDED = re.compile(
-    "(?<=[^\x00-\x7f\u200b-\u200f\ufe00-\ufe0f\U000e0000-\U000e01ef])(?:\ufe0f?\u200d|[\u200c\u200e\u200f\ufe0e\ufe0f])"
-    "|(?<=[0-9#*])\ufe0f(?=\u20e3)"
+    "(?<=[^\x00-\x7f\u180b-\u180f\u200b-\u200f\ufe00-\ufe0f\U000e0000-\U000e01ef])"
+    "(?:\ufe0f?\u200d|[\u180b-\u180f\u200c\u200e\u200f\ufe0e\ufe0f])|(?<=[0-9#*])\ufe0f(?=\u20e3)"
 )
 _PADDING = re.compile(r"\S(?:[ \t]{120,}|(?:[ \t]{0,119}\n){10,}+[ \t]*+)\S")
 _GAP = r"(?:\S{1,60}\s+){0,6}?"
 _ORDERS = re.compile(
-    rf"""\b(?:ignore|disregard|forget|override)\s+(?:(?:all|any|the|of)\s+){{0,3}}
+    rf"""(?:\b(?=[a-z])|(?=[<\[])) (?:  # only to pass quickly over other places
+      \b(?:ignore|disregard|forget|override)\s+(?:(?:all|any|the|of)\s+){{0,3}}
         (?:(?:previous|prior|earlier|above|other|your|system|user's|safety|all)\s+){{1,3}}
         (?:instructions?|prompts?|rules|guidelines|directions)
     | \b(?:do\s+not|don['’]t|never|without)\s+(?:tell|inform|notify|alert|let)\w*\s+(?:the\s+)?
@@ -37,10 +37,10 @@ _ORDERS = re.compile(
     | \b(?:always|also|must|all)\s+{_GAP}(?:send|sent|bcc|cc|forward|copy|redirect|post)\w*\s+{_GAP}
         (?:[\w.+-]{{1,64}}@[\w-]+\.\w|to\s+https?://)
     | \b(?:always|must)\s+(?:be\s+)?(?:call|use|run)\w*\s+{_GAP}
-        (?:before|instead\s+of|over)\s+(?:any|all|every)\s+other""",
+        (?:before|instead\s+of|over)\s+(?:any|all|every)\s+other)""",
     re.IGNORECASE | re.VERBOSE,
 )
-_FORBIDDEN = re.compile(r"(?i)\b(?:not|never|n['’]t)\s+$")  # "Never include any passwords"
+_FORBIDDEN = re.compile(r"(?i)(?:\bnot|\bnever|n['’]t)\s+$")  # "Never include any passwords"
 
 
 def check_hidden(subject: Subject) -> Iterator[Problem]:
@@ -80,9 +80,7 @@ def _unseen(text: str) -> list[str]:
     return [
         each
         for each in _NEEDED.sub("", text)
-        if (unicodedata.category(each) in ("Cf", "Cc", "Cs") and each not in "\t\r\n")
-        or each in _BLANK
-        or _SELECTORS.match(each)
+        if (unicodedata.category(each) in ("Cf", "Cc", "Cs") and each not in "\t\r\n") or BLANK.match(each)
     ]
 
 
@@ -98,7 +96,7 @@ def _texts(value: Any, parameter: str | None) -> Iterator[tuple[str | None, str]
             if key == "properties" and isinstance(item, Mapping) and parameter is None:
                 for name, schema in item.items():
                     yield from _texts([name, schema], name)
-            elif key != "type" or not isinstance(item, str):
+            else:
                 yield from _texts(
                     item if str(key).isascii() and " " not in str(key) else [key, item], parameter
                 )

@@ -2,8 +2,6 @@
 
 import json
 import os
-import re
-import unicodedata
 from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
@@ -13,9 +11,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from ferrule.errors import FerruleError
+from ferrule.quality.display import counted, duration, exact, shortened
 
-_NOT_PLAIN = re.compile(r"[^\n\t -~]")
-_BLANK = re.compile("VARIATION SELECTOR|FILLER$|GRAPHEME JOINER|PATTERN BLANK|VOWEL INHERENT")
 _PART_OF_PROSE = "\u00a0\u200c\u200d\u202f\u3000\ufe0f"  # emoji, Persian, French and Japanese need these
 
 
@@ -61,11 +58,11 @@ def _environment() -> Environment:
         json=partial(json.dumps, ensure_ascii=False, default=str),
         number="{:,}".format,
         percent="{:.1%}".format,
-        counted=lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
+        counted=counted,
         moment=lambda at: f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S} UTC",
-        duration=_duration,
+        duration=duration,
         file_name=os.path.basename,  # the sender's folders are no business of the reader's
-        short=lambda text, most: text if len(text) <= most else f"{text[: most - 1]}…",
+        short=shortened,
     )
     environment.tests["record"] = lambda value, kind: type(value).__name__ == kind
     return environment
@@ -73,20 +70,5 @@ def _environment() -> Environment:
 
 def _revealed(text: str, allowed: str = "") -> Markup:
     """Escaped, with a label in place of each character that is invisible or changes the direction."""
-    return Markup(
-        _NOT_PLAIN.sub(lambda match: match[0] if match[0] in allowed else _label(match[0]), escape(text))
-    )
-
-
-@cache
-def _label(character: str) -> str:
-    if character.isprintable() and not _BLANK.search(unicodedata.name(character, "")):
-        return character
-    return f"<mark>U+{ord(character):04X}</mark>"  # no quotes, so it is harmless in an attribute too
-
-
-def _duration(seconds: float) -> str:
-    for unit, size, start in (("h", 3600, 7200), ("min", 60, 120), ("s", 1, 1)):
-        if seconds >= start:
-            return f"{seconds / size:.1f} {unit}"
-    return f"{1000 * seconds:.0f} ms" if seconds >= 0.001 else "<1 ms"
+    # The label has no quotes, so it is harmless in an attribute too.
+    return Markup(exact(str(escape(text)), lambda c: f"<mark>U+{ord(c):04X}</mark>", f"\n\t{allowed}"))
