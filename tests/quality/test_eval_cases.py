@@ -162,6 +162,8 @@ def test_files_read_the_same_however_they_were_saved(tmp_path, name, data):
         ("{prompt: x, calls: [book: {city: {oneof: [a]}}]}", "Rules: is, one_of"),
         ("{prompt: x, calls: [book: {city: {one_of: []}}]}", "is not a rule"),
         ("{prompt: x, calls: [book: {city: {matches: (}}]}", "no regular expression"),
+        ("{prompt: x, calls: [book: {city: {matches: 'a{99999999999}'}}]}", "no regular expression"),
+        ("{prompt: x, calls: [book: {city: {between: [1, 2]}}]}", "is of type string"),
     ],
 )
 def test_a_wrong_case_is_refused_before_any_request_with_its_place(tmp_path, case, cause):
@@ -233,6 +235,34 @@ def test_bfcl_relevance_needs_no_answers_and_keeps_earlier_turns(tmp_path, name,
     assert (
         model.requests[0].setup.system.endswith("Be kind.") and model.requests[0].messages[1].text == "Yes?"
     )
+
+
+def own_bfcl_file(folder, schema=True, copies=1, turns=("Go",)):
+    function = {"name": "f", "parameters": {"type": "dict", "properties": {"a": schema}}}
+    question = [[{"role": "user", "content": text}] for text in turns]
+    case = {
+        "id": "1",
+        "question": question,
+        "function": [function] * copies,
+        "ground_truth": [{"f": {"a": [["x"]]}}],
+    }
+    (folder / "b.json").write_text(json.dumps(case))
+    return folder / "b.json"
+
+
+@pytest.mark.parametrize("schema", [True, {"type": ["array", "null"]}, {"type": "array", "items": True}])
+def test_a_bfcl_case_may_have_any_valid_schema(tmp_path, schema):
+    model, path = ScriptedModel([call("f", a=["x"]), call("f", a=["y"])]), own_bfcl_file(tmp_path, schema)
+    assert [evaluate_sync(model, path).accuracy for _ in range(2)] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [({"copies": 2}, "same name"), ({"turns": "ab"}, "single-turn"), ({"turns": " "}, "empty")],
+)
+def test_a_wrong_bfcl_case_is_refused_with_its_place(tmp_path, fault, cause):
+    with pytest.raises(ValueError, match=f"b.json:1: .*{cause}"):
+        evaluate_sync(ScriptedModel([]), own_bfcl_file(tmp_path, **fault))
 
 
 @pytest.mark.parametrize(

@@ -44,13 +44,17 @@ class Answers:
 def read_case(entry: JsonObject, answers: Answers) -> Case:
     """Raises ValueError."""
     name = str(entry.get("id", ""))
-    if "function" not in entry or "java" in name:
+    if "function" not in entry or "java" in name or len(entry["question"]) != 1:
         raise ValueError("of BFCL's categories, only the single-turn Python ones can be judged")
     try:
         (messages,) = entry["question"]
         system = "\n\n".join(m["content"] for m in messages if m["role"] == "system")
         *earlier, last = [m for m in messages if m["role"] != "system"] or [{"content": system}]
         tools = tuple(map(tool_from_definition, entry["function"]))
+        if len({tool.name for tool in tools}) < len(tools):
+            raise ValueError("two of its functions have the same name")
+        if not last["content"].strip():
+            raise ValueError("its question is empty")
         calls = _expected(name, entry, answers)
         history = tuple(map(_message, earlier))
         return Case(name, last["content"].strip(), calls, tools, system, history, own_tools=True)
@@ -115,13 +119,13 @@ def _wrong(schema: JsonObject, allowed: JsonObject, given: JsonObject) -> Iterat
             yield mismatch(name, given.get(name, ABSENT), wanted)
 
 
-def _fits(value: Any, schema: JsonObject, options: list[Any]) -> bool:
-    declared = _TYPES.get(schema.get("type", ""))
+def _fits(value: Any, schema: Any, options: list[Any]) -> bool:
+    declared = _type_of(schema)
     kind = float if declared is float and type(value) is int else type(value)
     answered = _type_among(options)
     if kind not in (declared, answered):
         return False
-    item = _TYPES.get(schema.get("items", {}).get("type", ""))
+    item = _type_of(schema.get("items")) if isinstance(schema, dict) else None
     if kind is declared is list and not any(_holds_types(value, item, option) for option in options):
         return False
     if answered not in (None, declared):  # the answer is of another type, such as a variable's name
@@ -133,6 +137,10 @@ def _fits(value: Any, schema: JsonObject, options: list[Any]) -> bool:
         test = _fits_object if item is dict else _alike
         return any(len(each) == len(value) and all(map(test, value, each)) for each in lists)
     return any(_alike(value, option) for option in options)
+
+
+def _type_of(schema: Any) -> type | None:
+    return _TYPES.get(str(schema.get("type"))) if isinstance(schema, dict) else None
 
 
 def _holds_types(items: list[Any], declared: type | None, option: Any) -> bool:

@@ -20,18 +20,10 @@ from ferrule.core.records import Reply
 from ferrule.core.request import Model
 from ferrule.errors import FerruleError
 from ferrule.journal import codec
+from ferrule.providers.services import SERVICES
 
 _TABLE = "replies_1"  # the number is the format's version
-_NOT_SETTINGS = (
-    "_api_key",
-    "_secrets",
-    "_link",
-    "_engine",
-    "_codec",
-    "_timeout",
-    "_retries",
-    "context_window",
-)
+_NOT_SETTINGS = ("_api_key", "_link", "_engine", "_codec", "_timeout", "_retries", "context_window")
 
 
 class Cache:
@@ -82,8 +74,9 @@ def identity(model: Model) -> str:
         raise TypeError(f"to cache a {type(model).__name__}, give it a `cache_key` that names its settings")
     # Whatever is not known to be harmless counts, so a new setting can never bring back a stale reply.
     settings = {name: value for name, value in vars(model).items() if name not in _NOT_SETTINGS}
-    url = os.environ.get(settings["_settings"].service.url_variable) if "_settings" in settings else None
-    weights = Path(settings.get("_source") or "").expanduser()
+    provider, _, name = model.name.partition(":")
+    url = os.environ.get(SERVICES[provider].url_variable) if provider in SERVICES else None
+    weights = Path(name if provider == "local" else "").expanduser()
     changed = weights.stat().st_mtime_ns if os.path.isfile(weights) else None
     return digest(_stable(settings), url, changed, _providers_code())
 

@@ -7,6 +7,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from ferrule.core.records import JsonObject
+from ferrule.quality.display import shortened
 from ferrule.quality.evals.case import Attempt
 from ferrule.tools.reading import resolve
 from ferrule.tools.validation import Invalid, Validator, nearest
@@ -60,8 +61,7 @@ def mismatch(name: str, given: Any, wanted: Any) -> str:
 
 
 def show(value: Any) -> str:
-    text = json.dumps(value, ensure_ascii=False, default=str)
-    return text if len(text) <= 200 else f"{text[:199]}…"
+    return shortened(json.dumps(value, ensure_ascii=False, default=str), 200)
 
 
 class _Compiler:
@@ -126,10 +126,13 @@ class _Compiler:
                 self._require_type("string", rule, schema, path)
                 try:
                     pattern = re.compile(source, re.DOTALL)
-                except re.error as error:
+                except (re.error, OverflowError) as error:
                     raise ValueError(f"`{path}`: {source!r} is no regular expression: {error}") from None
                 return lambda value: isinstance(value, str) and pattern.fullmatch(value) is not None
             case [("between", [int() | float() as low, int() | float() as high])] if low <= high:
+                self._require_type(
+                    "number" if "number" in schema.get("type", ()) else "integer", rule, schema, path
+                )
                 return lambda value: type(value) in (int, float) and low <= value <= high
             case [("any_order", list(items))]:
                 tests = self._items(items, schema, path)

@@ -63,8 +63,10 @@ def _read(entry: Any, file: str, place: str, tools: Mapping[str, Tool], answers:
     try:
         if not isinstance(entry, Mapping):
             raise ValueError(f"a case has a `prompt` and `calls`; this is {show(entry)}")
-        is_bfcl = answers and isinstance(entry.get("question"), list)
-        case = bfcl.read_case(dict(entry), answers) if answers and is_bfcl else _own_case(entry, tools)
+        if answers and isinstance(entry.get("question"), list):
+            case = bfcl.read_case(dict(entry), answers)
+        else:
+            case = _own_case(entry, tools)
     except ValueError as error:
         raise ValueError(f"{place}: {error}") from None
     return replace(case, file=file, place=place)
@@ -86,7 +88,11 @@ def _own_case(entry: Mapping[str, Any], tools: Mapping[str, Tool]) -> Case:
         raise ValueError("this case needs tools to choose from, and none were given")
     if len(calls := _listed(calls)) > _MOST_CALLS:
         raise ValueError(f"a case may expect at most {_MOST_CALLS} calls")
-    offered = tuple(_tool(name, tools) for name in _listed(entry["tools"])) if "tools" in entry else None
+    offered = (
+        tuple(_tool(name, tools) for name in _listed(entry["tools"]))
+        if entry.get("tools") is not None
+        else None
+    )
     expected = tuple(_expected(call, tools) for call in calls)
     return Case(str(entry.get("id", "")), str(prompt).strip(), expected, offered, system.strip())
 
