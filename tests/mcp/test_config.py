@@ -79,19 +79,21 @@ def test_a_bad_entry_is_named_with_its_file_place_and_cause(tmp_path, entry, sai
 @pytest.mark.parametrize(
     ("content", "said"),
     [
-        (None, "cannot be read"),
+        (None, "No such file"),
         (b'{\n"mcpServers": {},\n}', "line [23], column"),
-        (b'{"mcpServers": {"a": {}, "a": {}}}', "'a' stands twice"),
+        (b'{"mcpServers": {"a": {}, "a": {}}}', "'a' twice"),
         (b'{"mcpServers": "caf\xe9"}', "not UTF-8"),
+        (rb'{"mcpServers": {"a": {"command": "C:\Users"}}}', "a backslash is written twice"),
+        ('{"mcpServers": {“a”: {}}}'.encode(), "straight double quotes"),
         (b"[]", "expected one object of servers"),
-        pytest.param(b"[" * 100_000, "nested too deeply", id="deep"),
+        pytest.param(b"[" * 100_000, "nested more than", id="deep"),
     ],
 )
 def test_a_bad_file_is_named_with_the_cause(tmp_path, content, said):
     path = tmp_path / "mcp.json"
     if content:
         path.write_bytes(content)
-    with pytest.raises(ValueError, match=f"mcp.json: .*{said}"):
+    with pytest.raises(ValueError, match=f"mcp.json[:,].*{said}"):
         read_config(path)
 
 

@@ -10,6 +10,8 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from ferrule.mcp import connect_sync
+from ferrule.testing import Call, call
+from tests.helpers import scripted
 from tests.mcp.support import SERVE, config, serving, use
 
 TOKEN = "correct-horse-battery"
@@ -106,6 +108,18 @@ def test_our_client_sends_its_headers_and_keeps_images_and_unknown_outcomes(guar
         assert len(use(tools, "s__picture").images[0].data) > 2_000_000
         assert use(tools, "s__stall").outcome == "unknown"
     assert "'keyless' is not available: HTTP 401" in caplog.text
+
+
+def test_our_client_reads_on_with_its_own_tool():
+    server = {"command": sys.executable, "args": [*SERVE, "--max-result-chars", "200"]}
+    with connect_sync(config(s=server)) as tools:
+        turns = (
+            Call("a", "s__greet", json.dumps({"name": "x" * 600 + "!"})),
+            call("read_result", call_id="a", offset=400),
+        )
+        cut, rest = scripted(tools, *turns, max_result_chars=500).run_sync("go").calls
+    assert 'read_result with call_id="a"' in cut.result and rest.result == "x" * 207 + "!"
+    assert "s__read_result" not in [each.name for each in tools]
 
 
 def test_r19_over_http_a_crash_is_unknown_and_the_server_may_come_back():

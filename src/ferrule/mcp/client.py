@@ -17,6 +17,7 @@ from pydantic import ValidationError
 from ferrule.core.records import JsonObject
 from ferrule.errors import ToolError
 from ferrule.mcp.config import ServerConfig
+from ferrule.mcp.results import PAGING
 from ferrule.mcp.transports import Exchange, Transport, latest_exchange, log, printable
 from ferrule.secrets import mask
 from ferrule.threads import in_thread
@@ -57,7 +58,9 @@ class Server:
             link = await self._connected()
             latest_exchange.set(exchange := Exchange())
             try:
-                return await link.client.call_tool(name, arguments, progress_callback=on_progress)
+                return await link.client.call_tool(
+                    name, arguments, progress_callback=on_progress, meta=link.meta
+                )
             except Exception as error:
                 if not (may_renew and exchange.session_unknown):
                     raise self._failure(link, error, exchange.status) from error
@@ -104,6 +107,7 @@ class _Link:
 
     def __init__(self, config: ServerConfig) -> None:
         self.tools: list[types.Tool] = []
+        self.meta: Any = None  # for each call
         self.failure: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._config = config
         self._transport = Transport(config)
@@ -176,7 +180,9 @@ class _Link:
             page = await self.client.list_tools(cursor=cursor)
             tools |= {tool.name: tool for tool in page.tools}
             cursor = page.next_cursor
-        return list(tools.values())
+        own = [tool for tool in tools.values() if PAGING not in (tool.meta or {})]
+        self.meta = {PAGING: False} if len(own) < len(tools) else None
+        return own
 
     async def _drop_broken_tools(self, message: MCPMessage[Any], send: SendNext) -> JsonObject:
         """The SDK would refuse the whole list for one of them."""

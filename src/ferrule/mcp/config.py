@@ -4,16 +4,15 @@ Other programs share the file, so unknown keys pass. ferrule's own settings stan
 where a misspelt key can be refused and where `timeout` is surely in seconds.
 """
 
-import json
 import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, AliasChoices, BaseModel, Field, ValidationError, model_validator
 
+from ferrule.quality.files import read_documents
 from ferrule.secrets import is_secret_name
 from ferrule.tools.tool import check_options
 
@@ -108,11 +107,11 @@ class ServerConfig(BaseModel, coerce_numbers_to_str=True):
 def read_config(config: Config) -> list[ServerConfig]:
     """The servers that are switched on. Raises ValueError, which names the file, the place and the cause."""
     source = "the MCP config" if isinstance(config, Mapping) else os.fspath(config)
-    with blaming(source):
-        data = config if isinstance(config, Mapping) else _load(Path(config))
-        keys = [key for key in ("mcpServers", "servers") if isinstance(data, Mapping) and key in data]
-        if len(keys) != 1 or not isinstance(data[keys[0]], Mapping):
-            raise ValueError('expected one object of servers by name: {"mcpServers": {"name": {...}}}')
+    documents = [(1, config)] if isinstance(config, Mapping) else read_documents(os.path.expanduser(config))
+    data = documents[0][1] if len(documents) == 1 else None
+    keys = [key for key in ("mcpServers", "servers") if isinstance(data, Mapping) and key in data]
+    if data is None or len(keys) != 1 or not isinstance(data[keys[0]], Mapping):
+        raise ValueError(source + ': expected one object of servers by name: {"mcpServers": {"name": {...}}}')
     servers = (_server(name, entry, f"{source}: {keys[0]}.{name}") for name, entry in data[keys[0]].items())
     return [server for server in servers if server]
 
@@ -127,29 +126,6 @@ def blaming(place: str) -> Iterator[None]:
         raise ValueError(f"{place}: {first['msg'].removeprefix('Value error, ')}") from None
     except (TypeError, ValueError) as error:
         raise ValueError(f"{place}: {error}") from None
-
-
-def _load(path: Path) -> Any:
-    try:
-        return json.loads(path.expanduser().read_bytes(), object_pairs_hook=_without_repeats)
-    except OSError as error:
-        raise ValueError(f"cannot be read: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise ValueError(f"byte {error.start} is not UTF-8; save the file as UTF-8") from None
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-    except json.JSONDecodeError as error:
-        hint = "JSON takes no comments, trailing commas, curly quotes or lone backslashes"
-        raise ValueError(f"line {error.lineno}, column {error.colno}: {error.msg} ({hint})") from None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"the key {key!r} stands twice in one object")
-        found[key] = value
-    return found
 
 
 class _Switch(BaseModel):

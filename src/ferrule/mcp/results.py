@@ -9,6 +9,8 @@ from pydantic_core import from_json, to_json
 from ferrule.core.content import Image
 
 OUTCOME = "ferrule/outcome"  # in `_meta`, since `isError` cannot say that an outcome is unknown
+# ferrule's client pages results itself. It asks for them whole, and skips the tool that bears this key.
+PAGING = "ferrule/paging"
 
 
 def value_of(result: types.CallToolResult) -> Any:

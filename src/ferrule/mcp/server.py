@@ -14,8 +14,8 @@ from mcp.server.stdio import stdio_server
 from pydantic_core import from_json
 
 from ferrule.core.records import Result
-from ferrule.mcp.desk import Desk
-from ferrule.mcp.results import OUTCOME
+from ferrule.mcp.intake import Intake
+from ferrule.mcp.results import OUTCOME, PAGING
 from ferrule.tools.tool import Tool
 
 
@@ -23,8 +23,8 @@ def make_server(
     tools: Iterable[Tool], *, deps: Any = None, client_approves: bool = False, max_result_chars: int = 30_000
 ) -> Server[Any]:
     """The SDK's low-level server. Calls that need approval are refused, unless `client_approves`."""
-    desk = Desk(tools, deps, client_approves, max_result_chars)
-    by_name = desk.toolbox.by_name
+    intake = Intake(tools, deps, client_approves, max_result_chars)
+    by_name = intake.toolbox.by_name
     listed = [_describe(tool, client_approves) for tool in by_name.values()]
 
     async def list_tools(*_: Any) -> types.ListToolsResult:
@@ -34,7 +34,9 @@ def make_server(
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         if params.name not in by_name:
-            hint = "".join(f" Did you mean {tool.name}?" for tool in desk.toolbox.near(params.name[:80])[:1])
+            hint = "".join(
+                f" Did you mean {tool.name}?" for tool in intake.toolbox.near(params.name[:80])[:1]
+            )
             raise MCPError(types.INVALID_PARAMS, f"There is no tool named {params.name[:80]!r}.{hint}")
         steps = count(1)  # the protocol wants a number that rises
 
@@ -42,7 +44,9 @@ def make_server(
             with suppress(Exception):  # a client that has left must not stop a write
                 await context.session.report_progress(next(steps), message=text)
 
-        return _answer(await desk.call(by_name[params.name], params.arguments or {}, report))
+        result = await intake.call(by_name[params.name], params.arguments or {}, report)
+        wants_whole = (params.meta or {}).get(PAGING) is False
+        return _answer(result, (wants_whole and result.whole) or result.text)
 
     @asynccontextmanager
     async def lifespan(_: Server[Any]) -> AsyncIterator[None]:
@@ -50,7 +54,7 @@ def make_server(
             yield
         finally:
             with anyio.CancelScope(shield=True):
-                await desk.finish()
+                await intake.finish()
 
     return Server(
         "ferrule",
@@ -71,22 +75,28 @@ async def serve_stdio(server: Server[Any], wire: TextIO) -> None:
 def _describe(tool: Tool, client_approves: bool) -> types.Tool:
     # A client that has the duty to ask can tell from the hints alone, so they must make it ask.
     asks = client_approves and tool.approval.constant is not False
+    pages = tool.name == "read_result"
     hints = types.ToolAnnotations(
         read_only_hint=tool.effect == "read" and not asks,
         destructive_hint=tool.effect == "irreversible" or asks,
         idempotent_hint=tool.idempotent,
-        open_world_hint=not tool.trusted or tool.name == "read_result",
+        open_world_hint=not tool.trusted or pages,
     )
-    description = tool.definition.description
-    return types.Tool(name=tool.name, description=description, input_schema=tool.schema, annotations=hints)
+    return types.Tool(
+        name=tool.name,
+        description=tool.definition.description,
+        input_schema=tool.schema,
+        annotations=hints,
+        _meta={PAGING: True} if pages else None,
+    )
 
 
-def _answer(result: Result) -> types.CallToolResult:
+def _answer(result: Result, text: str) -> types.CallToolResult:
     images = [types.ImageContent(data=image.base64, mime_type=image.media_type) for image in result.images]
-    answer = types.CallToolResult(content=[types.TextContent(text=result.text), *images])
+    answer = types.CallToolResult(content=[types.TextContent(text=text), *images])
     if result.outcome != "ok":
         answer.is_error, answer.meta = True, {OUTCOME: result.outcome}
-    elif result.text.startswith("{"):
+    elif text.startswith("{"):
         with suppress(ValueError):  # it was cut, or is prose
-            answer.structured_content = from_json(result.text, allow_inf_nan=False)
+            answer.structured_content = from_json(text, allow_inf_nan=False)
     return answer

@@ -18,17 +18,18 @@ from ferrule.threads import in_thread
 from ferrule.tools.tool import Tool
 
 
-def connect(config: Config) -> AbstractAsyncContextManager[list[Tool]]:
+def connect(config: Config, *, require_all: bool = False) -> AbstractAsyncContextManager[list[Tool]]:
     """The tools of the servers in `config`: a path to, or a dict in, the `mcpServers` form.
 
-    A bad config raises ValueError. A dead or slow server is left out, with a warning on "ferrule.mcp".
+    A bad config raises ValueError. A dead or slow server is left out, with a warning on "ferrule.mcp";
+    with `require_all`, it raises FerruleError too.
     """
-    return _Servers(config)
+    return _Servers(config, require_all)
 
 
-def connect_sync(config: Config) -> AbstractContextManager[list[Tool]]:
+def connect_sync(config: Config, *, require_all: bool = False) -> AbstractContextManager[list[Tool]]:
     """`connect`, for a plain `with`."""
-    return _Servers(config)
+    return _Servers(config, require_all)
 
 
 @contextmanager
@@ -40,7 +41,8 @@ def needing_the_extra() -> Iterator[None]:
 
 
 class _Servers:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, require_all: bool) -> None:
+        self._require_all = require_all
         self._configs = read_config(config)
         self._tools: Future[list[Tool]] = Future()
         self._tools.set_running_or_notify_cancel()  # so that a waiter's cancel leaves it alone
@@ -103,7 +105,10 @@ class _Servers:
         try:
             await asyncio.wait([listing, closing], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
             if listing.done():
-                self._tools.set_result(make_tools(zip(servers, listing.result(), strict=True), self._submit))
+                listed = dict(zip(servers, listing.result(), strict=True))
+                if self._require_all and (dead := [s.config.name for s in servers if listed[s] is None]):
+                    raise FerruleError(f"the MCP server {dead[0]!r} is not available")
+                self._tools.set_result(make_tools(listed.items(), self._submit))
             await closing
         finally:
             await asyncio.gather(*(server.close() for server in servers))

@@ -16,6 +16,7 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from ferrule.mcp.config import ServerConfig
+from ferrule.quality.display import exact
 from ferrule.secrets import mask
 
 log = logging.getLogger("ferrule.mcp")
@@ -39,8 +40,7 @@ latest_exchange: ContextVar[Exchange] = ContextVar("latest_exchange")
 
 def printable(text: str, config: ServerConfig) -> str:
     """A server's words as one short line of a log, with no secret and nothing that acts on a terminal."""
-    line = " ".join(mask(text, config.secrets).split())[:500]
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
+    return exact(" ".join(mask(text, config.secrets).split())[:500])
 
 
 class Transport:

@@ -73,6 +73,10 @@ def _explain(error: json.JSONDecodeError) -> str:
         return "JSON allows no comments"
     if before.endswith(",") and rest.startswith(("}", "]")):
         return "JSON allows no comma before a closing bracket"
+    if rest.startswith(tuple("'‘’“”")):
+        return 'JSON takes only straight double quotes (")'
+    if error.msg.startswith("Invalid \\"):
+        return "in JSON, a backslash is written twice"
     return f"not valid JSON: {error.msg.removesuffix(' at')}" if rest.strip() else "the JSON is cut off"
 
 

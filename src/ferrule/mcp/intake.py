@@ -28,6 +28,10 @@ _NO_APPROVER = (
     "Not run: {reason} This server cannot ask a person, so it refuses such calls. "
     "Its owner can start it with --client-approves, if the client asks first."
 )
+_STOPPED = (
+    "Stopped part-way, since its agent's call to {call.name} needs a person's yes, and this server cannot "
+    "ask for one. Its earlier calls may have taken effect. {call.reason}"
+)
 _UNKNOWN_BEFORE = "The outcome of the same call, made earlier, is unknown."
 
 
@@ -43,8 +47,12 @@ class _Job:
     async def respond(self, request: Request, on_text: Callable[[str], None] | None = None) -> Reply:
         return Reply(calls=(self.call,))
 
+    async def approve(self, held: ToolCall) -> bool | None:
+        """The client's person saw this call, but not those that an agent behind it goes on to make."""
+        return held.id == self.call.id or None
 
-class Desk:
+
+class Intake:
     def __init__(
         self, tools: Iterable[Tool], deps: Any, client_approves: bool, max_result_chars: int
     ) -> None:
@@ -96,7 +104,7 @@ class Desk:
         return result
 
     async def _run(self, tool: Tool, job: _Job, report: Report) -> Result:
-        approve = _yes if self._client_approves else None
+        approve = job.approve if self._client_approves else None
         chat = Agent(job, [tool], approve=approve, max_result_chars=self._most).conversation()
         if not job.withdrawn.is_set():
             async with chat.stream("An MCP client calls.", deps=self._deps) as stream:
@@ -104,7 +112,9 @@ class Desk:
                 following.add_done_callback(lambda _: job.withdrawn.set())
                 await job.withdrawn.wait()
             await following
-        if held := chat.pending:
+        if (held := chat.pending) and "/" in held[0].id:
+            return Result(job.call.id, _STOPPED.format(call=held[0]), "error")
+        if held:
             return Result(job.call.id, _NO_APPROVER.format(reason=held[0].reason), "denied")
         results = (record for record in chat.history if isinstance(record, Result))
         return next(results, Result(job.call.id, messages.CANCELLED, "not_run"))
@@ -144,10 +154,6 @@ async def _follow(stream: Stream[Any], report: Report) -> None:
             await report(event.text)
         elif isinstance(event, CallEnd):
             return
-
-
-async def _yes(_: ToolCall) -> bool:
-    return True
 
 
 def _fingerprint(call: Call) -> bytes:
