@@ -72,7 +72,24 @@ def test_a_pipe_pauses_and_prints_the_command_that_goes_on(mock, tmp_path):
     (listed,) = json.loads(ferrule("runs --json").stdout)
     assert "send was approved" in ferrule(f"show {listed['id']}").stdout
     assert json.loads(ferrule(f"show {listed['id']} --json").stdout)["version"] == 1
+    assert "no conversation 'nothing'" in ferrule(f"delete {listed['id']} nothing").stderr
     assert ferrule("delete --older-than 0").stdout == "Deleted 1 conversation.\n"
+
+
+def test_the_trace_lists_the_calls_of_a_paused_turn_and_sums_up_last(mock):
+    mock.script += [Turn("Both now.", [Use("send", {"body": "hi", "to": "a"}), Use("shout", {"text": "b"})])]
+    trace = ferrule("run -t tools.py go").stderr
+    listed = 'Both now.\n→ send(body="hi", to="a") is held\n→ shout(text="b") waits\n\n! send is held'
+    assert trace.index(listed) < trace.index("paused · 1 request · 2 calls")
+
+
+def test_only_a_new_run_goes_on_without_a_dead_mcp_server(mock, tmp_path):
+    (tmp_path / "mcp.json").write_text('{"mcpServers": {"gone": {"command": "./absent"}}}')
+    mock.script += [Use("send", {"to": "a"}, "one")]
+    assert ferrule("run -t tools.py --mcp-config mcp.json --id t go").returncode == 3
+    for line in ("lint --mcp-config mcp.json", "resume t --approve one"):
+        done = ferrule(line)
+        assert done.returncode == 1 and "Error: the MCP server 'gone' is not available" in done.stderr
 
 
 def test_resume_denies_and_edits(mock, tmp_path):
@@ -136,7 +153,8 @@ def test_schema(mock):
         ("run -t json go", "holds no tools"),
         ("run --image tools.py go", "not a PNG"),
         ("run --queue payments go", "need --temporal"),
-        ("resume nothing", "no conversation 'nothing'"),
+        ("resume nothing", "no journal at"),
+        ("runs --journal typo.db", "no journal at typo.db"),
         ("delete", "either ids or"),
     ],
 )
@@ -182,6 +200,7 @@ def test_a_terminal_asks(mock, tmp_path, dialogue, status, sent):
                 while question.encode() not in screen:
                     assert select.select([ours], [], [], 30)[0], screen
                     screen += os.read(ours, 65536)
+                assert b"paused" not in screen
                 os.write(ours, answer.encode() + b"\n")
             while child.poll() is None:
                 if select.select([ours], [], [], 0.05)[0]:

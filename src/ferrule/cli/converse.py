@@ -1,31 +1,17 @@
 """`ferrule run`, `chat` and `resume`."""
 
 import json
-import os
-import shlex
 import sys
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from ferrule.cli import options
-from ferrule.cli.terminal import visible
 from ferrule.errors import ModelError
 
-if TYPE_CHECKING:
-    from ferrule.cli.dialogue import Dialogue
-
 Id = Annotated[str | None, typer.Option("--id", help="Name the conversation, or go on with that one.")]
-
-_DEFAULTS: dict[str, Any] = {
-    "model": "local",
-    "tools": [],
-    "mcp_config": None,
-    "system": None,
-    "max_steps": 25,
-}
 
 
 def run(
@@ -49,6 +35,7 @@ def run(
     verbose: options.Verbose = False,
 ) -> None:
     """Answer one request. The answer goes to stdout, and the live trace to stderr."""
+    from ferrule.cli.opening import Given, open_local, open_remote
     from ferrule.core.content import Image, Outside
 
     if not temporal and (store or queue != "ferrule"):
@@ -67,17 +54,11 @@ def run(
             parts.append(Image(path.read_bytes()))
         except ValueError as error:
             raise typer.BadParameter(f"{path}: {error}") from None
-    given = {
-        "model": model,
-        "tools": tools,
-        "mcp_config": mcp_config,
-        "system": system,
-        "max_steps": max_steps,
-    }
+    given = Given(model, tools, mcp_config, system, max_steps)
     with (
-        _open_remote(temporal, conversation, given, store, queue)
+        open_remote(temporal, conversation, store, given, queue)
         if temporal
-        else _open(journal, conversation, given, verbose)
+        else open_local(journal, conversation, given)
     ) as dialogue:
         status = dialogue.report(dialogue.send(parts), as_json)
     raise typer.Exit(status)
@@ -95,19 +76,13 @@ def chat(
 ) -> None:
     """Hold a conversation, a line at a time. Ctrl-C stops a run; Ctrl-D or `exit` leaves."""
     from ferrule.cli.dialogue import PAUSED, ask_line
+    from ferrule.cli.opening import Given, open_local
 
     with suppress(ImportError):
         import readline  # noqa: F401  (gives input() its editing keys)
 
-    given = {
-        "model": model,
-        "tools": tools,
-        "mcp_config": mcp_config,
-        "system": system,
-        "max_steps": max_steps,
-    }
-    status = 0
-    with _open(journal, conversation, given, verbose) as dialogue, suppress(EOFError):
+    status, given = 0, Given(model, tools, mcp_config, system, max_steps)
+    with open_local(journal, conversation, given) as dialogue, suppress(EOFError):
         while status != PAUSED and (line := ask_line("\n> ")) not in ("exit", "quit"):
             try:
                 status = dialogue.report(dialogue.send(line)) if line else status
@@ -137,9 +112,11 @@ def resume(
     verbose: options.Verbose = False,
 ) -> None:
     """Go on after a pause, a crash or a model error. The model, tools and folder stay the same."""
+    from ferrule.cli.opening import Given, open_local, open_remote
+
     if not (
         temporal
-        or options.open_journal(journal, holding=conversation).notes(conversation)
+        or options.open_journal(journal, conversation).notes(conversation)
         or (model and (tools or mcp_config))
     ):
         raise typer.BadParameter(
@@ -155,48 +132,17 @@ def resume(
         "edit": edits,
         "remember": _pairs(remember),
     }
-    given = {"model": model, "tools": tools, "mcp_config": mcp_config}
+    given = Given(model, tools, mcp_config)
     with (
-        _open_remote(temporal, conversation, given, store)
-        if temporal
-        else _open(journal, conversation, given, verbose)
-    ) as dialogue:
-        try:
-            status = dialogue.report(dialogue.resume(decisions), as_json)
-        except (TypeError, ValueError) as error:
-            raise typer.BadParameter(visible(str(error))) from None
+        (
+            open_remote(temporal, conversation, store, given)
+            if temporal
+            else open_local(journal, conversation, given)
+        ) as dialogue,
+        options.wrong_use(TypeError),
+    ):
+        status = dialogue.report(dialogue.resume(decisions), as_json)
     raise typer.Exit(status)
-
-
-def _open(
-    path: Path | None, conversation: str | None, given: dict[str, Any], verbose: bool
-) -> AbstractContextManager["Dialogue"]:
-    from ferrule.cli.dialogue import open_dialogue
-
-    journal = options.open_journal(path)
-    stored = journal.notes(conversation) if conversation else {}
-    given["mcp_config"] = given["mcp_config"] and str(given["mcp_config"].resolve())
-    if given["tools"] or not stored:
-        stored["folder"] = os.getcwd()
-    try:
-        os.chdir(stored["folder"])  # a relative path in an approved call must mean what it meant then
-    except OSError as error:
-        raise typer.BadParameter(f"cannot return to {error.filename}; name the tools again with -t") from None
-    settings = _DEFAULTS | stored | {name: value for name, value in given.items() if value}
-    flags = f" --journal {shlex.quote(journal.path)}" if path else ""
-    return open_dialogue(journal, conversation, settings, flags, verbose)
-
-
-def _open_remote(
-    address: str, conversation: str | None, given: dict[str, Any], store: Path | None, queue: str = ""
-) -> AbstractContextManager["Dialogue"]:
-    from ferrule.cli.dialogue import open_remote_dialogue
-
-    system = given.pop("system", None)
-    for name, value in given.items():
-        if value and (name, value) != ("model", os.environ.get("FERRULE_MODEL")):
-            raise typer.BadParameter(f"with --temporal, give --{name.replace('_', '-')} to `ferrule worker`")
-    return open_remote_dialogue(address, conversation, store, queue, system)
 
 
 def _pairs(items: list[str] | None) -> dict[str, str]:

@@ -2,80 +2,25 @@
 
 import asyncio
 import json
-import logging
 import shlex
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import redirect_stdout
 from typing import Any
 
-import typer
 from rich.console import Console
 
-from ferrule.cli.loading import open_tools
 from ferrule.cli.terminal import print_json, visible
 from ferrule.cli.trace import Trace
 from ferrule.core.events import ToolCall
 from ferrule.core.records import JsonObject
 from ferrule.errors import ModelError
-from ferrule.journal.journal import Journal
-from ferrule.runtime.agent import Agent
 from ferrule.runtime.as_json import run_as_json
 from ferrule.runtime.decisions import Decisions
 from ferrule.runtime.run import Run
 from ferrule.runtime.stream import Stream
 
 PAUSED = 3
-
-
-@contextmanager
-def open_dialogue(
-    journal: Journal, conversation_id: str | None, settings: JsonObject, flags: str, verbose: bool
-) -> Iterator["Dialogue"]:
-    """`settings` are kept in the journal for `ferrule resume`; `flags` are those that it will need."""
-    if verbose:
-        logging.getLogger("ferrule").setLevel(logging.INFO)
-    with open_tools(settings["tools"], settings["mcp_config"]) as loaded, asyncio.Runner() as runner:
-        try:
-            agent: Agent[str] = Agent(
-                settings["model"], loaded.tools, journal=journal, max_steps=settings["max_steps"]
-            )
-            chat = agent.conversation(conversation_id, system=settings["system"])
-        except ValueError as error:
-            raise typer.BadParameter(visible(str(error))) from None
-        journal.set_notes(chat.id, settings)
-        dialogue = Dialogue(chat, runner, f"ferrule resume{flags} {shlex.quote(chat.id)}", deps=loaded.deps)
-        count = len(loaded.tools)
-        dialogue.trace.note(f"{settings['model']} · {count} tool{'s' * (count != 1)} · {chat.id}")
-        yield dialogue
-
-
-@contextmanager
-def open_remote_dialogue(
-    address: str, conversation_id: str | None, store: Path | None, queue: str = "", system: str | None = None
-) -> Iterator["Dialogue"]:
-    """With a conversation that Temporal keeps. Leaving does not stop its run."""
-    from ferrule.temporal import RemoteAgent
-
-    words = ["--temporal", address, *(["--store", str(store)] if store else [])]
-    agent: RemoteAgent[str] = RemoteAgent(address, queue=queue, store=store)
-    with asyncio.Runner() as runner:
-        try:
-            chat = agent.conversation(conversation_id, system=system)
-            flags = shlex.join([*words, chat.id])
-            dialogue = Dialogue(chat, runner, f"ferrule resume {flags}")
-            dialogue.trace.note(f"{address} · {chat.id}")
-            if queue and not runner.run(agent.has_workers()):
-                dialogue.trace.note(f"Waiting for a worker on the queue {queue!r}.", "yellow")
-            try:
-                yield dialogue
-            except KeyboardInterrupt:
-                advice = f"A run that has begun goes on:\n  ferrule follow {flags}\n  ferrule cancel {flags}"
-                dialogue.trace.note(advice, "yellow")
-                raise
-        except ValueError as error:
-            raise typer.BadParameter(visible(str(error))) from None
 
 
 class Dialogue:
@@ -102,9 +47,10 @@ class Dialogue:
 
     def report(self, run: Run[str], as_json: bool = False) -> int:
         """Print the answer, or why there is none, and give the exit status."""
+        for call in run.pending:
+            self.trace.held(call)
+        self.trace.summary(run)
         if run.status == "paused":
-            for call in run.pending:
-                self.trace.held(call)
             approvals = " ".join(f"--approve {shlex.quote(call.id)}" for call in run.pending)
             self.trace.note(
                 f"\nTo go on (or use --deny CALL=REASON):\n  {self._resume_command} {approvals}", ""

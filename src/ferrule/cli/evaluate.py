@@ -55,15 +55,13 @@ def evaluate(
     settings = {"repeats": repeats, "concurrency": concurrency, "sample": sample, "skip": skip, "seed": seed}
     shared = settings | {"offer": offer, "cache": cache_folder() / "evals.db" if cache else None}
     model = model or "local"
-    try:
+    with options.wrong_use():
         old = Evaluation.load(baseline) if baseline else None
         if compared:
             old_system = system if against_system is None else against_system
             old = _measure(against or model, cases, against_tools or tools, mcp_config, old_system, shared)
         new = _measure(model, cases, tools, mcp_config, system, shared)
         result = compare(old, new) if old else new
-    except ValueError as error:
-        raise typer.BadParameter(visible(str(error))) from None
     print_json(result.as_json()) if as_json else print_scores(result)
     if html:
         from ferrule.quality.reports import write_evaluation_sync

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ferrule.cli import options
-from ferrule.cli.terminal import exact, print_json, visible
+from ferrule.cli.terminal import print_json
+from ferrule.quality.display import counted, exact
 
 if TYPE_CHECKING:
     from ferrule.quality.linter.findings import Report
@@ -36,13 +37,11 @@ def lint(
     # The linter reads these itself, so that one invalid definition does not hide the rest.
     files = [source for source in tools or () if is_definitions_file(source)]
     codes = [code.strip() for codes in ignore or () for code in codes.split(",")]
-    with open_tools([source for source in tools or () if source not in files], mcp_config) as loaded:
-        try:
-            report = linter.lint(
-                [*loaded.tools, *files], ignore=codes, providers=provider or (), config=config or True
-            )
-        except ValueError as error:
-            raise typer.BadParameter(visible(str(error))) from None
+    others = [source for source in tools or () if source not in files]
+    with open_tools(others, mcp_config) as loaded, options.wrong_use():
+        report = linter.lint(
+            [*loaded.tools, *files], ignore=codes, providers=provider or (), config=config or True
+        )
     if as_json:
         print_json(report.to_json())
     else:
@@ -75,8 +74,7 @@ def _findings(report: "Report") -> list[str]:
             parameter = f" ({finding.parameter})" if finding.parameter else ""
             lines += [f"  {finding.code}{parameter}: {finding.reason}", f"    Fix: {finding.fix}"]
         lines.append("")
-    return [*lines, f"{_count(len(report.findings), 'finding')}; {_count(len(report.costs), 'tool')} loaded."]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number or 'No'} {noun}{'' if number == 1 else 's'}"
+    return [
+        *lines,
+        f"{counted(len(report.findings), 'finding')}; {counted(len(report.costs), 'tool')} loaded.",
+    ]

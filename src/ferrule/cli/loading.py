@@ -12,9 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import typer
-
-from ferrule.cli.terminal import visible
+from ferrule.cli.options import wrong_use
 from ferrule.secrets import mask
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolbox import Toolbox
@@ -28,32 +26,37 @@ class Loaded:
 
 @contextmanager
 def open_tools(
-    sources: list[str] | None, mcp_config: Path | str | None = None, definitions: bool = False
+    sources: list[str] | None,
+    mcp_config: Path | str | None = None,
+    *,
+    definitions: bool = False,
+    require_all: bool = True,
 ) -> Iterator[Loaded]:
     """The tools of Python files and modules, and of MCP servers, which stay connected meanwhile.
 
     A command that runs no tool may also take JSON and YAML files of `definitions`.
     """
     loaded = Loaded()
-    for source in sources or ():
-        if not is_definitions_file(source):
-            _load_python(source, loaded)
-        elif definitions:
-            _load_definitions(source, loaded)
-        else:
-            raise _refusal(
-                f"{source} holds definitions, with no code to run: only lint, eval and schema take those. "
-                "Give each a handler in a Python file, with Tool.from_json"
-            )
+    with wrong_use(option="--tools"):
+        for source in sources or ():
+            if not is_definitions_file(source):
+                _load_python(source, loaded)
+            elif definitions:
+                from ferrule.quality.definitions import read_tools
+
+                loaded.tools += read_tools(source)
+            else:
+                raise ValueError(
+                    f"{source} holds definitions, with no code to run: only lint, eval and schema take "
+                    "those. Give each a handler in a Python file, with Tool.from_json"
+                )
     with ExitStack() as servers:
-        try:
+        with wrong_use(TypeError):
             if mcp_config:
                 from ferrule.mcp import connect_sync
 
-                loaded.tools += servers.enter_context(connect_sync(mcp_config))
+                loaded.tools += servers.enter_context(connect_sync(mcp_config, require_all=require_all))
             loaded.tools = list(Toolbox(loaded.tools).own.values())
-        except (TypeError, ValueError) as error:
-            raise typer.BadParameter(visible(str(error))) from None
         yield loaded
 
 
@@ -64,41 +67,34 @@ def is_definitions_file(source: str) -> bool:
 def load_named(source: str, option: str) -> Any:
     """What FILE.py:NAME or MODULE:NAME stands for."""
     place, _, name = source.rpartition(":")
-    try:
+    with wrong_use(option=option):
         if not (place and name.isidentifier()):
-            raise _refusal(f"{source} is not FILE.py:NAME or MODULE:NAME")
-        if name not in (names := vars(_import(place))):
-            raise _refusal(f"{place} has no {name!r}")
-    except typer.BadParameter as refusal:
-        refusal.param_hint = option
-        raise
-    return names[name]
+            raise ValueError(f"{source} is not FILE.py:NAME or MODULE:NAME")
+        return _names_in(place, name)[name]
 
 
-def _load_definitions(source: str, loaded: Loaded) -> None:
-    from ferrule.quality.definitions import read_tools
-
-    try:
-        loaded.tools += read_tools(source)
-    except ValueError as error:
-        raise _refusal(str(error)) from None
+def _names_in(place: str, wanted: str) -> dict[str, Any]:
+    names = vars(_import(place))
+    if wanted and wanted not in names:
+        raise ValueError(f"{place} has no {wanted!r}")
+    return names
 
 
 def _load_python(source: str, loaded: Loaded) -> None:
     place, colon, name = source.rpartition(":")
     if not (colon and name.isidentifier()):
         place, name = source, ""
-    names = vars(_import(place))
-    if name and name not in names:
-        raise _refusal(f"{place} has no {name!r}")
+    names = _names_in(place, name)
     values = [names[name]] if name else [value for key, value in names.items() if not key.startswith("_")]
     found = [tool for value in values for tool in _tools_in(value)]
     if not found:
-        raise _refusal(f"{source} holds no tools; declare some with @tool.read, .write or .irreversible")
+        raise ValueError(f"{source} holds no tools; declare some with @tool.read, .write or .irreversible")
     loaded.tools += found
     if (deps := names.get("deps")) is not None:
         if loaded.deps is not None and loaded.deps is not deps:
-            raise _refusal(f"{place} has a second `deps`, but all tools share one; import it from one place")
+            raise ValueError(
+                f"{place} has a second `deps`, but all tools share one; import it from one place"
+            )
         loaded.deps = deps
 
 
@@ -112,7 +108,7 @@ def _import(place: str) -> ModuleType:
     is_file = place.endswith(".py") or os.sep in place
     path = Path(place).resolve()
     if is_file and not (path.is_file() and path.suffix == ".py"):
-        raise _refusal(f"there is no Python file {place}")
+        raise ValueError(f"there is no Python file {place}")
     sys.path.insert(0, str(path.parent) if is_file else os.getcwd())  # as `python FILE` and `python -m` do
     try:
         with redirect_stdout(sys.stderr):  # stdout is for the answer
@@ -120,7 +116,9 @@ def _import(place: str) -> ModuleType:
     except (Exception, SystemExit) as error:
         own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
         where = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
-        raise _refusal(f"cannot import {place}{where}: {type(error).__name__}: {mask(str(error))}") from None
+        raise ValueError(
+            f"cannot import {place}{where}: {type(error).__name__}: {mask(str(error))}"
+        ) from None
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -134,7 +132,3 @@ def _import_file(path: Path) -> ModuleType:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-
-def _refusal(message: str) -> typer.BadParameter:
-    return typer.BadParameter(visible(message), param_hint="--tools")

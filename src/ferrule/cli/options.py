@@ -1,12 +1,15 @@
 """Options that several commands share."""
 
+import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ferrule.cli.terminal import exact
+from ferrule.cli.terminal import visible
 
 if TYPE_CHECKING:
     from ferrule.journal.journal import Journal
@@ -32,7 +35,6 @@ McpConfig = Annotated[
 ]
 System = Annotated[str | None, typer.Option("--system", "-s", help="System text for the model.")]
 MaxSteps = Annotated[int | None, typer.Option(min=1, help="Model turns before a last answer.  [default: 25]")]
-Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Log each step, and tools' tracebacks.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 JournalPath = Annotated[
     Path | None,
@@ -49,16 +51,34 @@ Store = Annotated[
 ConversationId = Annotated[str, typer.Argument(metavar="ID", help="As `ferrule runs` lists it.")]
 
 
+@contextmanager
+def wrong_use(*kinds: type[Exception], option: str | None = None) -> Iterator[None]:
+    """Report a ValueError, or one of these other kinds, as a mistake on the command line."""
+    caught: tuple[type[Exception], ...] = (ValueError, *kinds)
+    try:
+        yield
+    except caught as error:
+        raise typer.BadParameter(visible(str(error)), param_hint=option) from None
+
+
+def _log_steps(verbose: bool) -> None:
+    if verbose:
+        logging.getLogger("ferrule").setLevel(logging.INFO)
+
+
+Verbose = Annotated[
+    bool, typer.Option("--verbose", "-v", callback=_log_steps, help="Log each step, and tools' tracebacks.")
+]
+
+
 def _page_path(path: Path | None) -> Path | None:
     """Checked at once, not after an hour's evaluation."""
     if path is None:
         return None
     from ferrule.quality.reports.pages import check_path
 
-    try:
+    with wrong_use():
         return check_path(path)
-    except ValueError as error:
-        raise typer.BadParameter(exact(str(error))) from None
 
 
 Html = Annotated[
@@ -69,11 +89,13 @@ Html = Annotated[
 ]
 
 
-def open_journal(path: Path | None, holding: str | None = None) -> "Journal":
+def open_journal(path: Path | None, *holding: str, create: bool = False) -> "Journal":
     from ferrule.journal.journal import Journal
 
+    if path and not (create or path.expanduser().exists()):
+        raise typer.BadParameter(f"there is no journal at {path}")
     home = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share"
     journal = Journal(path or Path(home, "ferrule", "runs.db"))
-    if holding is not None and holding not in journal:
-        raise typer.BadParameter(f"{journal.path} has no conversation {holding!r}; see `ferrule runs`")
+    if missing := [conversation for conversation in holding if conversation not in journal]:
+        raise typer.BadParameter(f"{journal.path} has no conversation {missing[0]!r}; see `ferrule runs`")
     return journal

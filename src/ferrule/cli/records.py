@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from ferrule.cli import options
-from ferrule.cli.terminal import clipped, exact, print_json
+from ferrule.cli.terminal import clipped, print_json
+from ferrule.quality.display import counted, exact
 
 
 def runs(
@@ -42,7 +43,7 @@ def show(
     from ferrule.cli.replay import print_transcript
     from ferrule.journal import codec
 
-    opened = options.open_journal(journal, holding=conversation)
+    opened = options.open_journal(journal, conversation)
     transcript = opened.transcript(conversation)
     if html:
         from ferrule.quality.reports import write_conversation_sync
@@ -71,11 +72,9 @@ def delete(
     """Delete conversations from the journal."""
     if bool(conversations) == (older_than is not None):
         raise typer.BadParameter("give either ids or --older-than")
-    opened = options.open_journal(journal)
+    opened = options.open_journal(journal, *conversations or ())
     if older_than is not None:
         count = opened.delete_older_than(timedelta(days=older_than), unfinished=unfinished)
     else:
-        for conversation in conversations or ():
-            options.open_journal(journal, holding=conversation)
         count = sum(map(opened.delete, conversations or ()))
-    print(f"Deleted {count} conversation{'s' * (count != 1)}.")
+    print(f"Deleted {counted(count, 'conversation')}.")

@@ -4,8 +4,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ferrule.cli.terminal import clipped, exact
-from ferrule.cli.trace import duration
+from ferrule.cli.terminal import clipped
+from ferrule.quality.display import counted, duration, exact
 from ferrule.quality.evals import Comparison, Evaluation
 from ferrule.quality.evals.judging import VERDICTS
 
@@ -37,7 +37,7 @@ def print_scores(result: Evaluation | Comparison) -> None:
         say("Confusion: each row is what was expected, each column what was called", "bold")
         console.print(_matrix(evaluation), "")
     score = evaluation.score
-    say(f"{evaluation.model}: {score} on {score.cases:,} cases", "bold")
+    say(f"{evaluation.model}: {score} on {counted(score.cases, 'case')}", "bold")
     for line in _figures(evaluation):
         say(f"  {line}")
     if isinstance(result, Comparison):

@@ -33,11 +33,10 @@ def serve(
         bool, typer.Option("--client-approves", help="Run calls that need approval: the client asks first.")
     ] = False,
     max_result_chars: Annotated[int, typer.Option(min=1, help="A longer result is read in pages.")] = 30_000,
-    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log calls and tracebacks.")] = False,
+    verbose: options.Verbose = False,
 ) -> None:
     """Offer the tools as an MCP server, over stdio or HTTP."""
     import asyncio
-    import logging
 
     from ferrule.cli.loading import open_tools
     from ferrule.mcp.servers import needing_the_extra
@@ -47,8 +46,6 @@ def serve(
     with needing_the_extra():
         from ferrule.mcp.server import make_server, serve_stdio
     wire = None if http or host is not None or port is not None else _take_stdout()
-    if verbose:
-        logging.getLogger("ferrule").setLevel(logging.INFO)
     with open_tools(tools) as loaded:
         server = make_server(
             loaded.tools, deps=loaded.deps, client_approves=client_approves, max_result_chars=max_result_chars
@@ -74,9 +71,8 @@ def _over_http(server: Any, host: str, port: int, token: str | None, other_names
     if token is not None and not (token := token.strip()):
         raise typer.BadParameter("it is blank", param_hint="--token")
     try:
-        listener = listen(host, port, token)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--host") from None
+        with options.wrong_use(option="--host"):
+            listener = listen(host, port, token)
     except OSError as error:
         raise FerruleError(f"cannot listen on port {port} of {host}: {error.strerror}") from None
     address = f"[{host}]" if ":" in host else host

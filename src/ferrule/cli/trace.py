@@ -10,8 +10,9 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from ferrule.cli.terminal import clipped, exact, literal, visible
+from ferrule.cli.terminal import clipped, literal, visible
 from ferrule.core.events import CallEnd, CallProgress, CallStart, TextDelta, ToolCall
+from ferrule.quality.display import counted, duration, exact
 from ferrule.runtime.run import Run
 
 _MARKS = {
@@ -30,6 +31,8 @@ class Trace:
         self.console = console
         self._written: list[str] = []  # the model's text so far in this turn
         self._running: dict[str, str] = {}
+        self._shown: set[str] = set()  # the calls that have had their line
+        self._seconds = 0.0  # of work since the last summary
         self._spinner = Spinner("dots", style="cyan")
 
     async def follow(self, events: AsyncIterator[Any]) -> Run[Any]:
@@ -45,20 +48,29 @@ class Trace:
                     run = event
                 else:
                     self._show(event)
-        self._summary(run, time.monotonic() - began)
+        self._seconds += time.monotonic() - began
+        for call in run.calls:
+            if call.outcome is None and call.id not in self._shown:
+                self._announce(call, " is held" if call.holds else " waits")
         return run
+
+    def summary(self, run: Run[Any]) -> None:
+        counts = {"request": run.usage.requests, "call": len(run.calls), "token": run.usage.total_tokens}
+        facts = (counted(number, noun) for noun, number in counts.items())
+        self.note(" · ".join([run.status, *facts, duration(self._seconds)]))
+        self._seconds = 0.0
 
     def note(self, text: str, style: str = "dim") -> None:
         self.console.print(Text(visible(text), style), soft_wrap=True)
 
-    def started(self, call: ToolCall, whole: bool = False) -> None:
+    def started(self, call: ToolCall, whole: bool = False, state: str = "") -> None:
         line = Text.assemble(("→ ", "cyan"), (clipped(call.name, 64), "bold"), "(")
         for position, (name, value) in enumerate(call.arguments.items()):
             shown = literal(value) if whole else clipped(literal(value), 80)
             line.append(f"{', ' if position else ''}{exact(name)}=", "dim").append(shown, "cyan")
         if not call.arguments and call.raw_arguments.strip() != "{}":
             line.append(clipped(call.raw_arguments, 160), "red")
-        self.console.print(line.append(")"), soft_wrap=True)
+        self.console.print(line.append(")").append(state, "yellow"), soft_wrap=True)
 
     def ended(self, call: ToolCall, whole: bool = False) -> None:
         mark, colour = _MARKS[call.outcome or "not_run"]
@@ -88,32 +100,23 @@ class Trace:
             case TextDelta(text):
                 self._written.append(text)
             case CallStart(call):
-                if remark := "".join(self._written).strip():
-                    self.note(remark, "italic dim")
-                self._written = []
                 self._running[call.id] = call.name
-                self.started(call)
+                self._announce(call)
             case CallProgress(call_id, text):
                 self.note(f"  {self._running.get(call_id, '')}: {clipped(text, 200)}")
             case CallEnd(call):
                 self._running.pop(call.id, None)
                 self.ended(call)
 
+    def _announce(self, call: ToolCall, state: str = "") -> None:
+        if remark := "".join(self._written).strip():
+            self.note(remark, "italic dim")
+        self._written = []
+        self._shown.add(call.id)
+        self.started(call, state=state)
+
     def _status(self) -> Group:
         running = ", ".join(list(self._running.values())[:5])
         self._spinner.update(text=Text(clipped(running, 100) or "the model is writing", "dim"))
         tail = visible("".join(self._written[-400:])[-3 * self.console.width :]).splitlines()[-6:]
         return Group(*map(Text, tail), self._spinner)
-
-    def _summary(self, run: Run[Any], seconds: float) -> None:
-        counts = [
-            (run.usage.requests, "request"),
-            (len(run.calls), "call"),
-            (run.usage.total_tokens, "token"),
-        ]
-        facts = [f"{count:,} {noun}{'s' * (count != 1)}" for count, noun in counts]
-        self.note(" · ".join([run.status, *facts, duration(seconds)]))
-
-
-def duration(seconds: float) -> str:
-    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"

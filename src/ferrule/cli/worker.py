@@ -34,7 +34,6 @@ def worker(
 ) -> None:
     """Serve an agent as a Temporal worker. SIGTERM or Ctrl-C lets its running calls finish first."""
     import asyncio
-    import logging
 
     from ferrule.cli.loading import load_named, open_tools
     from ferrule.runtime.agent import Agent
@@ -42,10 +41,8 @@ def worker(
 
     if agent and (tools or mcp_config or system or max_steps or model != os.environ.get("FERRULE_MODEL")):
         raise typer.BadParameter("that agent has its own model, tools and limits", param_hint="--agent")
-    if verbose:
-        logging.getLogger("ferrule").setLevel(logging.INFO)
     with open_tools(tools, mcp_config) as loaded:
-        try:
+        with options.wrong_use(TypeError):
             serving = Worker(
                 load_named(agent, "--agent")
                 if agent
@@ -57,8 +54,6 @@ def worker(
                 lost_after=lost_after,
                 max_jobs=max_jobs,
             )
-        except (TypeError, ValueError) as error:
-            raise typer.BadParameter(visible(str(error))) from None
         asyncio.run(_serve(serving, f"Serving the queue {queue!r} of {temporal}"))
 
 
@@ -66,18 +61,18 @@ def follow(
     conversation: Id, temporal: Server, store: options.Store = None, as_json: options.Json = False
 ) -> None:
     """Watch a run on Temporal until it ends or pauses."""
-    from ferrule.cli.dialogue import open_remote_dialogue
+    from ferrule.cli.opening import open_remote
 
-    with open_remote_dialogue(temporal, conversation, store) as dialogue:
+    with open_remote(temporal, conversation, store) as dialogue:
         status = dialogue.report(dialogue.watch(), as_json)
     raise typer.Exit(status)
 
 
 def cancel(conversation: Id, temporal: Server, store: options.Store = None) -> None:
     """Stop a run on Temporal, or drop its held calls. Writes that have started finish first."""
-    from ferrule.cli.dialogue import open_remote_dialogue
+    from ferrule.cli.opening import open_remote
 
-    with open_remote_dialogue(temporal, conversation, store) as dialogue:
+    with open_remote(temporal, conversation, store) as dialogue:
         dialogue.cancel()
         dialogue.trace.note("Stopped.")
 
