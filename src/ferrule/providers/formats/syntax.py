@@ -174,12 +174,13 @@ class PythonCall:
             depth += {"(": 1, ")": -1, None: 0}[bracket]
         try:
             node = ast.parse("f(" + cursor.text[head.end() : cursor.at], mode="eval").body
-            assert isinstance(node, ast.Call)
+            if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name)):
+                raise ValueError("a comment hides the end of the call")
             arguments = {each.arg: ast.literal_eval(_Constants().visit(each.value)) for each in node.keywords}
             if node.args or None in arguments or len(arguments) < len(node.keywords):
                 raise ValueError("each argument is named once")
             return Call("", head[1], dumps(arguments))
-        except (SyntaxError, TypeError, MemoryError) as error:
+        except (SyntaxError, TypeError, MemoryError, OverflowError) as error:
             raise ValueError("the arguments are not literals") from error
 
     def write(self, call: Call) -> str:
