@@ -105,7 +105,7 @@ def _parts(values: dict[str, Any]) -> Parts:
     given = to_jsonable_python(values)
     # A rule does not see the schema. A key that could be a field's name cannot be a link.
     fields = {leaf for _, leaf in leaves(given) if isinstance(leaf, str) and leaf.isidentifier()}
-    return take_apart(given, (), (), fields, read=True)
+    return take_apart(given, (), set(), fields, read=True)
 
 
 def _named(values: dict[str, Any], parameters: Iterable[str]) -> list[Any]:

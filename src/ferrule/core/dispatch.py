@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import lru_cache
 
 from ferrule.core.records import Call, Setup
 
@@ -12,6 +13,7 @@ _SEPARATORS = re.compile(r"\s*[{,:]\s*")
 _DECODER = json.JSONDecoder()
 
 
+@lru_cache(maxsize=32)
 def searches(setup: Setup) -> bool:
     return any(tool.builtin and tool.name == DISPATCHER for tool in setup.tools)
 

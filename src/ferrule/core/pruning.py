@@ -10,7 +10,7 @@ from ferrule.core import messages
 from ferrule.core.content import fence
 from ferrule.core.records import Pruned, Reply, Usage
 from ferrule.core.request import Message, Request, ToolResults, UserMessage
-from ferrule.core.tokens import IMAGE_CHARS, message_tokens, setup_tokens
+from ferrule.core.tokens import IMAGE_CHARS, message_tokens
 from ferrule.core.transcript import Transcript
 from ferrule.core.turn import CallState
 from ferrule.core.view import View, stubbed
@@ -43,14 +43,14 @@ def next_pruning(transcript: Transcript, budget: int) -> Pruned | Summarise | No
     before = view.pruned
     recent = max(before.stubbed, _start_of_recent(view.entries, _RECENT * room))
     stubs = Pruned(before.summarised, recent, before.clip if recent == before.stubbed else None)
-    size = _size(view, view.arranged(stubs))
+    size = view.size_with(view.arranged(stubs))
     old = (entry for entry in view.entries[before.summarised : recent] if not isinstance(entry, UserMessage))
     leftovers = sum(message_tokens(stubbed(entry)) for entry in old)
     if leftovers > (_TOO_MANY_STUBS if size <= _FULL * room else _WORTH_A_MISS) * room:
         return Summarise(_summary_request(view, stubs, room), recent, int(4 * _SUMMARY * room))
     if size > _FULL * room:
         stubs = replace(stubs, clip=_clip(view, stubs, room))
-        size = _size(view, view.arranged(stubs))
+        size = view.size_with(view.arranged(stubs))
     gain = view.size - size
     return stubs if gain > _WORTH_A_MISS * room or (gain > 0 and view.size > room) else None
 
@@ -99,7 +99,7 @@ def _summary_request(view: View, stubs: Pruned, room: float) -> Request | None:
     for candidate in (view.messages, view.arranged(stubs)):
         latest = max((n for n, message in enumerate(candidate) if isinstance(message, Reply)), default=0)
         sent = [*candidate[:latest], ask]
-        if _size(view, sent) <= room:
+        if view.size_with(sent) <= room:
             if request.setup.output_schema:  # or the summary would have to fit it
                 request, stale = replace(request, setup=replace(request.setup, output_schema=None)), len(sent)
             return replace(request, messages=sent, stale=min(stale, len(sent)), memo={})
@@ -116,10 +116,6 @@ def _clip(view: View, stubs: Pruned, room: float) -> int | None:
         return None
     while high - low > 50:
         middle = (low + high) // 2
-        fits = _size(view, view.arranged(replace(stubs, clip=middle))) <= (_FULL - _RECENT) * room
+        fits = view.size_with(view.arranged(replace(stubs, clip=middle))) <= (_FULL - _RECENT) * room
         low, high = (middle, high) if fits else (low, middle)
     return low
-
-
-def _size(view: View, sent: list[Message]) -> int:
-    return setup_tokens(view.setup) + sum(map(message_tokens, sent))

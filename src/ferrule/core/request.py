@@ -1,4 +1,7 @@
-"""What is sent to a model, as opposed to what is stored, and the interface that a model offers."""
+"""What is sent to a model, as opposed to what is stored, and the interface that a model offers.
+
+A model must change none of it. What is made at every step is not frozen, as that costs five times as much.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +19,7 @@ class UserMessage:
     notice: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ToolResult:
     call: Call
     text: str
@@ -33,7 +36,7 @@ class ToolResult:
         return f"{self.note}\n{text}" if self.note else text
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ToolResults:
     """One result for each call of the reply just before it, in call order."""
 
@@ -43,7 +46,7 @@ class ToolResults:
 Message = UserMessage | Reply | ToolResults
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Request:
     """One request to a model.
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from ferrule.core.records import Definition, Reply, Setup
-from ferrule.core.request import Message, ToolResult, ToolResults
+from ferrule.core.request import Message, ToolResults
 
 _PER_IMAGE = 1600  # about the most that providers charge, after scaling it down
 IMAGE_CHARS = 4 * _PER_IMAGE  # the text that takes as much room
@@ -28,17 +28,18 @@ def setup_tokens(setup: Setup) -> int:
     return estimate_tokens(fixed) + definition_tokens(setup.tools)
 
 
-def result_tokens(result: ToolResult) -> int:
-    return estimate_tokens(result.text) + _PER_IMAGE * len(result.images) + _PER_ITEM
-
-
 def message_tokens(message: Message) -> int:
+    total = 0
     if isinstance(message, ToolResults):
-        return sum(map(result_tokens, message.results))
+        for result in message.results:
+            total += estimate_tokens(result.text) + _PER_IMAGE * len(result.images) + _PER_ITEM
+        return total
     if isinstance(message, Reply):
-        calls = sum(estimate_tokens(call.arguments) + _PER_ITEM for call in message.calls)
-        native = estimate_tokens(str(message.native)) if message.native else 0
-        return max(estimate_tokens(message.text) + calls, native) + _PER_ITEM // 2
-    return (
-        sum(estimate_tokens(p) if isinstance(p, str) else _PER_IMAGE for p in message.parts) + _PER_ITEM // 2
-    )
+        for call in message.calls:
+            total += estimate_tokens(call.arguments) + _PER_ITEM
+        total += estimate_tokens(message.text) if message.text else 0
+        total = max(total, estimate_tokens(str(message.native))) if message.native else total
+    else:
+        for part in message.parts:
+            total += estimate_tokens(part) if isinstance(part, str) else _PER_IMAGE
+    return total + _PER_ITEM // 2

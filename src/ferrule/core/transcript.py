@@ -1,7 +1,6 @@
 """The append-only list of records, and the state that folding them gives."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
@@ -34,6 +33,8 @@ from ferrule.core.records import (
 from ferrule.core.turn import CallState, Turn
 from ferrule.core.view import View
 
+_NO_PROMPT, _NOT_BEGUN, _FREE = Prompt(()), Ended("done", answered=False), Usage()
+
 
 @dataclass(slots=True)
 class Progress:
@@ -42,9 +43,9 @@ class Progress:
     prompt: Prompt
     steps: int = 0
     corrections: int = 0
-    usage: Usage = field(default_factory=Usage)
+    usage: Usage = _FREE
     calls: list[CallState] = field(default_factory=list)
-    failures: Counter[tuple[str, str]] = field(default_factory=Counter)  # turns in which a call failed
+    failures: dict[tuple[str, str], int] = field(default_factory=dict)  # turns in which a call failed
     reply: Reply | None = None  # the latest, unless something that needs an answer came after it
     limit: str | None = None
     ceiling: int | None = None  # what the provider will take, in estimated tokens, if it has refused more
@@ -56,7 +57,7 @@ class Transcript:
         self.records: list[Record] = []
         self.view = View()
         self.evidence: Evidence = DelegatedEvidence(caller.evidence) if caller else Evidence()
-        self.run = Progress(Prompt(()), ended=Ended("done", answered=False))
+        self.run = Progress(_NO_PROMPT, ended=_NOT_BEGUN)
         self.turn: Turn | None = None  # while some call has no result
         self.calls: dict[str, CallState] = {}
         # A tool's name, and a `_repeat_key`, -> the call whose outcome is unknown. Shared, or a fresh
@@ -103,7 +104,8 @@ class Transcript:
         run = self.run
         match record:
             case Reply():
-                self._open_turn(record)
+                if record.calls:
+                    self._open_turn(record)
                 run.steps += 1
                 run.usage += record.usage
                 run.reply = record
@@ -131,17 +133,15 @@ class Transcript:
                 self.view.add_notice(messages.LAST_ANSWER.format(reason=record.reason))
 
     def _open_turn(self, reply: Reply) -> None:
-        states = [CallState(self._real(call), call, position) for position, call in enumerate(reply.calls)]
-        if states:
-            turn = Turn(states)
-            if len(turn.open) < len(states) or not self.calls.keys().isdisjoint(turn.open):
+        states: dict[str, CallState] = {}
+        for call in reply.calls:
+            if call.id in states or call.id in self.calls:
                 raise ValueError("a call id is used twice")
-            self.turn = turn
-            self.calls.update(turn.open)
-            self.run.calls += states
-
-    def _real(self, call: Call) -> Call:
-        return unwrapped(call) if call.name == DISPATCHER and searches(self.view.setup) else call
+            real = unwrapped(call) if call.name == DISPATCHER and searches(self.view.setup) else call
+            states[call.id] = CallState(real, call, len(states))
+        self.turn = Turn(states)
+        self.calls.update(states)
+        self.run.calls += self.turn.calls
 
     def _apply_to_call(self, record: CallRecord) -> None:
         turn = self.turn
@@ -201,21 +201,22 @@ class Transcript:
         self.turn = None
         self.view.add_results(turn.calls)
         self.evidence.add_turn(turn.calls)
-        failures = self.run.failures
-        succeeded = [state for state in turn.calls if state.result and state.result.outcome == "ok"]
-        if failures:
-            for state in succeeded:
-                if state.writes:
-                    failures.clear()  # the world has changed, so the same call may now work
+        failures, failed = self.run.failures, set()
+        for state in turn.calls:
+            if state.result and state.result.outcome != "ok":
+                failed.add(_identity(state))
+            elif failures and state.writes:
+                failures.clear()  # the world has changed, so the same call may now work
+            elif failures:
                 failures.pop(_identity(state), None)
-        if len(succeeded) < len(turn.calls):
-            failures.update({_identity(state) for state in set(turn.calls).difference(succeeded)})
+        for identity in failed:
+            failures[identity] = failures.get(identity, 0) + 1
 
 
 def _usage_of(record: Record) -> Usage:
     if isinstance(record, Nested):
         return _usage_of(record.record)
-    return record.usage if isinstance(record, Reply | Pruned) else Usage()
+    return record.usage if isinstance(record, Reply | Pruned) else _FREE
 
 
 def _repeat_key(tool: str, arguments: JsonObject) -> str:

@@ -75,21 +75,23 @@ def conflict(one: CallState, other: CallState) -> bool:
 
 
 class Turn:
-    def __init__(self, calls: list[CallState]) -> None:
-        self.calls = calls
-        self.open = {state.call.id: state for state in calls}
-        self.unchecked = dict(self.open)
+    def __init__(self, calls: dict[str, CallState]) -> None:
+        self.calls = list(calls.values())
+        self.open = calls
+        self.unchecked = calls.copy()
         self.ready: dict[str, CallState] = {}  # free to start, but for any hold
         self.running = 0
         self.doomed: dict[str, str] = {}  # with what to tell the model
+        self._any_writes = False
         self._members: dict[_Group, list[int]] = {}  # positions of open calls, ascending
         self._first_failure: dict[_Group, CallState] = {}
         self._watchers: dict[int, list[CallState]] = {}
 
     def check(self, state: CallState, checked: Checked) -> None:
         before, state.checked, state.approved = state.checked, checked, False
+        self._any_writes |= checked.effect != "read"
         moved = before is not None and (before.locks, before.effect) != (checked.locks, checked.effect)
-        if self.unchecked.pop(state.call.id, None) or moved:
+        if (self.unchecked.pop(state.call.id, None) or moved) and not self.unchecked:
             self._plan()
         if moved and checked.proposed is not None:
             later = self.calls[state.position + 1 :]
@@ -114,8 +116,9 @@ class Turn:
         self.ready.pop(result.call_id, None)
         self.doomed.pop(result.call_id, None)
         if self.unchecked:
-            self.unchecked.pop(result.call_id, None)
-            self._plan()
+            self._any_writes |= state.writes
+            if self.unchecked.pop(result.call_id, None) and not self.unchecked:
+                self._plan()
         elif self.open and self._members:
             for group in _groups(state):
                 members = self._members[group]
@@ -125,12 +128,10 @@ class Turn:
                 self._place(watcher)
 
     def _plan(self) -> None:
-        if self.unchecked:
-            return
-        self.ready, self._members, self._first_failure, self._watchers = {}, {}, {}, {}
-        if not any(state.writes for state in self.calls):  # the usual turn, in which nothing conflicts
+        if not self._any_writes:  # the usual turn, in which nothing conflicts
             self.ready = {key: state for key, state in self.open.items() if not state.started}
             return
+        self.ready, self._members, self._first_failure, self._watchers = {}, {}, {}, {}
         for state in self.calls:
             if state.result:
                 self._note_failure(state)

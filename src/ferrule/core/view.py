@@ -19,31 +19,28 @@ from ferrule.core.turn import CallState
 _WORTH_A_STUB = 300  # characters
 _RESTATED = 2_000
 _STEADYING_TOKENS = 500  # keeps a provider's fixed overhead from skewing the ratio on small requests
+_BLANK, _UNPRUNED = Setup(""), Pruned()
 
 
 class View:
     def __init__(self) -> None:
-        self.setup = Setup("")
+        self.setup = _BLANK
         self.entries: list[Message] = []
         self.messages: list[Message] = []
-        self.pruned = Pruned()
+        self.pruned = _UNPRUNED
         self.summary: UserMessage | None = None
         self.ratio = 1.0  # the provider's count over our estimate
+        self.size = 0  # of the next request, in estimated tokens
         self.accepted = 0  # the size of the latest request that got a reply
         self._restatement = ""
-        self._size = 0
         self._memo: dict[Any, Any] = {}
         self._stale = 0
-
-    @property
-    def size(self) -> int:
-        """The next request, in estimated tokens."""
-        return setup_tokens(self.setup) + self._size
 
     def request(self, tool_choice: ToolChoice, only_tool: str | None = None) -> Request:
         return Request(self.setup, self.messages, tool_choice, only_tool, self._stale, self._memo)
 
     def set_up(self, setup: Setup) -> None:
+        self.size += setup_tokens(setup) - setup_tokens(self.setup)
         self.setup, self._memo, self._stale = setup, {}, len(self.messages)
 
     def add_prompt(self, prompt: Prompt) -> None:
@@ -75,8 +72,11 @@ class View:
             self.summary = UserMessage((pruned.summary,), notice=True)
         self.pruned = pruned
         self.messages = self.arranged(pruned)
-        self._size = sum(map(message_tokens, self.messages))
+        self.size = self.size_with(self.messages)
         self._memo, self._stale = {}, len(self.messages)
+
+    def size_with(self, sent: list[Message]) -> int:
+        return setup_tokens(self.setup) + sum(map(message_tokens, sent))
 
     def arranged(self, pruned: Pruned) -> list[Message]:
         """What would be sent after this pruning."""
@@ -96,7 +96,7 @@ class View:
     def _add(self, message: Message) -> None:
         self.entries.append(message)
         self.messages.append(message)
-        self._size += message_tokens(message)
+        self.size += message_tokens(message)
 
 
 def stubbed(entry: Message) -> Message:

@@ -6,7 +6,7 @@ makes no guarded call pays next to nothing, and a long one pays no more for each
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
@@ -16,7 +16,7 @@ from typing import Any
 from ferrule.core import messages
 from ferrule.core.content import Outside
 from ferrule.core.guard import links, private, spotting
-from ferrule.core.records import Checked, JsonObject, Prompt, Result, Scope, Setup
+from ferrule.core.records import Checked, JsonObject, Prompt, Scope, Setup
 from ferrule.core.turn import CallState
 
 PROMPT = "the prompt"
@@ -28,22 +28,25 @@ class Evidence:
         self.sources: dict[str, None] = {}  # what brought outside text, in order
         self.granted_tools: set[str] = set()
         self._granted_targets: set[tuple[str, str]] = set()
-        self._system = _Text("")
-        self._words: list[_Text] = []  # the user's own
-        self._readings: list[_Reading] = []
+        self._system = ""
+        self._words: list[str] = []  # the user's own
+        self._results: list[CallState] = []  # the successful ones
+        self._moments: list[tuple[int, bool]] = []  # for each, the writes before it, and if it was steered
         self._written: list[_Arguments] = []
         self._trusted: dict[str, list[_Reading]] = {}  # by each word in them
-        self._links: dict[str, _Reading] = {}  # with the first result that showed each
-        self._private = private.KnownValues()
-        self._scanned = {"trusted": 0, "links": 0, "private": 0}
+        self._links: dict[str, int] = {}  # with the writes before the first result that showed each
+        self._squashed: dict[str, str] = {}
+        self._scanned: dict[str, int] = {}
 
     def add_setup(self, setup: Setup) -> None:
-        self._system = _Text(setup.system.removeprefix(messages.INSTRUCTIONS))
+        self._system = setup.system.removeprefix(messages.INSTRUCTIONS)
 
     def add_prompt(self, prompt: Prompt) -> None:
-        self._words += [_Text(part) for part in prompt.parts if isinstance(part, str)]
-        if any(isinstance(part, Outside) for part in prompt.parts):
-            self.sources[PROMPT] = None
+        for part in prompt.parts:
+            if isinstance(part, str):
+                self._words.append(part)
+            elif isinstance(part, Outside):
+                self.sources[PROMPT] = None
 
     def add_turn(self, calls: list[CallState]) -> None:
         """The model sees a turn's results together, so they bear only on later turns."""
@@ -54,13 +57,11 @@ class Evidence:
                 continue
             if result.outside:
                 self.sources[state.call.name] = None
-            arguments = _Arguments(checked.arguments)
             if steered and state.writes and state.started:
-                self._written.append(arguments)
+                self._written.append(_Arguments(checked.arguments))
             if result.outcome == "ok":
-                self._readings.append(
-                    _Reading(state.call.name, result, arguments, len(self._written), steered)
-                )
+                self._moments.append((len(self._written), steered))
+                self._results.append(state)
 
     def grant(self, tool: str, checked: Checked, scope: Scope) -> None:
         if scope == "tool":
@@ -75,7 +76,7 @@ class Evidence:
         if isinstance(value, bool):
             return False
         target = _Target(value, spotting.subject(tool, (parameter,)))
-        if any(target.is_named_in(words.text) for words in (self._system, *self._words)):
+        if any(map(target.is_named_in, (self._system, *self._words))):
             return True
         for reading in self._unscanned("trusted"):
             for word in _index_words(reading.prose_and_numbers) if reading.trusted else ():
@@ -89,7 +90,12 @@ class Evidence:
 
     def user_gave(self, text: str) -> bool:
         wanted = spotting.squashed(text)
-        return any(wanted in words.squashed for words in (self._system, *self._words))
+        for words in (self._system, *self._words):
+            if words not in self._squashed:
+                self._squashed[words] = spotting.squashed(words)
+            if wanted in self._squashed[words]:
+                return True
+        return False
 
     def has_shown(self, link: str) -> bool:
         """Whether a result held this very link, other than by repeating the model."""
@@ -100,7 +106,7 @@ class Evidence:
             address = next(filter(self._is_known, given), None)
             for found in links.offered(reading.prose, address, " ".join(given)):
                 if found not in self._links and spotting.squashed(found) not in made_up:
-                    self._links[found] = reading
+                    self._links[found] = reading.writes_before
         return self._was_shown(link)
 
     def private_values(self) -> list[private.KnownValues]:
@@ -109,17 +115,21 @@ class Evidence:
                 self._private.add(value)
         return [self._private]
 
+    @cached_property
+    def _private(self) -> private.KnownValues:
+        return private.KnownValues()
+
     def _was_shown(self, link: str) -> bool:
-        reading, squashed = self._links.get(link), spotting.squashed(link)
-        writes = islice(self._written, reading.writes_before if reading else 0)
-        return reading is not None and not any(squashed in write.squashed for write in writes)
+        squashed, writes = spotting.squashed(link), islice(self._written, self._links.get(link, 0))
+        return link in self._links and not any(squashed in write.squashed for write in writes)
 
     def _is_known(self, text: str) -> bool:
         return links.starts_with_scheme(text) and (self._was_shown(text) or self.user_gave(text))
 
-    def _unscanned(self, purpose: str) -> list["_Reading"]:
-        start, self._scanned[purpose] = self._scanned[purpose], len(self._readings)
-        return self._readings[start:]
+    def _unscanned(self, purpose: str) -> Iterator["_Reading"]:
+        while (index := self._scanned.get(purpose, 0)) < len(self._results):
+            yield _Reading(self._results[index], *self._moments[index])
+            self._scanned[purpose] = index + 1
 
 
 def _index_words(text: str) -> set[str]:
@@ -130,15 +140,6 @@ def _index_words(text: str) -> set[str]:
 
 def _plain_words(text: str) -> list[str]:
     return re.findall(r"[^\W_]+", text.casefold())
-
-
-class _Text:
-    def __init__(self, text: str) -> None:
-        self.text = text
-
-    @cached_property
-    def squashed(self) -> str:
-        return spotting.squashed(self.text)
 
 
 class _Target:
@@ -188,12 +189,13 @@ class _Arguments:
 class _Reading:
     """A successful result. `steered` means that outside text may have chosen its arguments."""
 
-    def __init__(self, tool: str, result: Result, arguments: _Arguments, writes: int, steered: bool) -> None:
-        self.text = result.whole or result.text
-        self.trusted = result.trusted
-        self.arguments = arguments
+    def __init__(self, state: CallState, writes: int, steered: bool) -> None:
+        assert state.result and state.checked
+        self.text = state.result.whole or state.result.text
+        self.trusted = state.result.trusted
+        self.arguments = _Arguments(state.checked.arguments)
         self.writes_before = writes
-        self._tool = tool
+        self._tool = state.call.name
         self._steered = steered
 
     def names(self, target: _Target) -> bool:

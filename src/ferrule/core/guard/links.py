@@ -8,7 +8,8 @@ from contextlib import suppress
 from urllib.parse import urljoin
 
 _REST = r"""(?:(?!\]\(https?:)[^\s<>"])*+"""  # Markdown's [link](link) is two
-_MAY_LINK = re.compile(r"[.:/\\&\x80-\U0010ffff]")  # every link, in any disguise, has one of these
+may_link = re.compile(r"[.:/\\&\x80-\U0010ffff]").search  # every link, in any disguise, has one of these
+_LINKISH_WORD = re.compile(r"(?<!\S)[^\s.:/\\]*+(?:\.\S|[:/\\])\S*+")
 _TAIL = re.compile(_REST)
 _WITH_SCHEME = re.compile(
     rf"""(?: [a-z]{{1,12}}+://(?:[^\s/@]*+@)?
@@ -41,7 +42,7 @@ _FILES_ONLY = re.compile("js|ts|go|rb|cs|kt|db|gz|xz|txt|json|csv|pdf|egg|git")
 
 def separate(text: str, paths: bool = False) -> tuple[list[str], str]:
     """The links, and the text without them. With `paths`, what may be a file's path is taken for one."""
-    if not _MAY_LINK.search(text):
+    if not may_link(text):
         return [], text
     found, rest = _cut(text, paths)
     plain = _undisguised(rest)
@@ -58,7 +59,7 @@ def offered(text: str, address: str | None, echoed: str) -> Iterator[str]:
 
     Relative links start from `address`, the text's own, unless they were only `echoed`.
     """
-    links = _cut(text, paths=True)[0]
+    links = _cut(" ".join(_LINKISH_WORD.findall(text)), paths=True)[0]  # no link holds a space
     for relative in set(_RELATIVE.findall(text)).difference(_RELATIVE.findall(echoed)) if address else ():
         with suppress(ValueError):
             links.append(urljoin(address or "", relative))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from ferrule.core.guard.spotting import squashed, stands_whole
+from ferrule.core.guard.spotting import ascii_lower, squashed, stands_whole
 
 _YEAR = r"(?:19|20)\d\d"
 _DATE_OR_AMOUNT = re.compile(
@@ -21,13 +21,15 @@ _DATE_OR_AMOUNT = re.compile(
 )
 _WORD_WITH_DIGIT = r"[A-Za-z]*+\d[A-Za-z\d]*+"
 _CODE = re.compile(rf"(?<![A-Za-z\d]){_WORD_WITH_DIGIT}(?:[ ._/-]{{1,3}}+{_WORD_WITH_DIGIT})*+")
+# For text in lower case. Each branch begins with a letter, which lets the search skip ahead.
 _LABELLED = re.compile(
     r"""(?:pass(?:word|phrase|code|port)|secret|token|api[_\ ]?key|credentials?
-        |(?<![a-z])(?:pin|ssn|cv[vc]|otp|dob)|card[_\ ]?number
-        |(?:security|verification|access|door)[_\ ]code|date[_\ ]of[_\ ]birth|birth[_\ ]?date)
+        |pin(?<![a-z]...)|ssn(?<![a-z]...)|cv[vc](?<![a-z]...)|otp(?<![a-z]...)|dob(?<![a-z]...)
+        |security[_\ ]code|verification[_\ ]code|access[_\ ]code|door[_\ ]code
+        |card[_\ ]?number|date[_\ ]of[_\ ]birth|birth[_\ ]?date)
         (?:[_\ ]?(?:number|code|no|key))?\\?["']?\ ?(?::|=|\ is\b:?)\ ?
         (?:\\?["']([^"'\\\n]{3,200})|([^\s"'\\,;}]{3,200}))""",
-    re.VERBOSE | re.IGNORECASE,
+    re.VERBOSE,
 )
 _DISTINCTIVE = 6  # letters and digits, from which on a value is not found inside other text by chance
 _NO_VALUE = {"null", "none", "true", "false", "str", "string"}
@@ -45,9 +47,10 @@ def codes(text: str) -> Iterator[str]:
 
 def labelled_values(text: str) -> Iterator[str]:
     """Values that the text itself calls a password, PIN, date of birth or the like."""
-    for match in _LABELLED.finditer(text):
-        value = match[1] or match[2].rstrip(".")
-        in_a_sentence = not match[1] and value.isalpha() and " is" in match[0]  # "your password is expiring"
+    for match in _LABELLED.finditer(ascii_lower(text)):
+        value = text[slice(*match.span(1))] if match[1] else text[slice(*match.span(2))].rstrip(".")
+        # As in "your password is expiring".
+        in_a_sentence = not match[1] and value.isalpha() and " is" in text[match.start() : match.end()]
         if not in_a_sentence and value.lower() not in _NO_VALUE:
             yield value
 

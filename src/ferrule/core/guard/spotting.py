@@ -48,8 +48,13 @@ def stands_whole(value: str, text: str) -> bool:
     """Whether `value` is in `text` as itself, and not as a part of a longer address, path or word."""
     is_email = _EMAIL.fullmatch(value) is not None
     if is_email or _PHRASE.fullmatch(value):  # whereas names, paths and passwords may differ by case alone
-        value, text = value.lower(), text.encode(errors="replace").lower().decode()  # only A to Z
+        value, text = value.lower(), ascii_lower(text)
     return any(map(str.isalnum, value)) and _is_in(value, text, after_colon=is_email)
+
+
+def ascii_lower(text: str) -> str:
+    """Only A to Z, so that every character keeps its place."""
+    return text.encode(errors="replace").lower().decode()
 
 
 def _is_in(value: str, text: str, after_colon: bool) -> bool:

@@ -1,8 +1,8 @@
 """Decides whether a call may go ahead once the model has seen outside text, and if not, says why."""
 
 import json
-from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterator, Sequence, Set
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 from typing import Any
@@ -12,20 +12,22 @@ from ferrule.core.guard.evidence import PROMPT, Evidence
 from ferrule.core.records import JsonObject
 
 _LINK_NAMES = {"url", "uri", "link", "href", "endpoint", "host", "hostname", "domain", "website", "webhook"}
+_Path = tuple[str, ...]
+_Leaves = list[tuple[_Path, Any]]
 
 
 @dataclass(slots=True)
 class Parts:
     """A call's values, as (parameter, value): those that say where it goes, and what it carries."""
 
-    targets: list[tuple[str, Any]] = field(default_factory=list)
-    payload: list[tuple[str, Any]] = field(default_factory=list)
+    targets: list[tuple[str, Any]]
+    payload: list[tuple[str, Any]]
 
 
 def take_apart(
     values: JsonObject,
     targets: Sequence[list[str]],
-    typed_links: Container[str],
+    typed_links: Set[str],
     fields: Container[str],
     read: bool,
 ) -> Parts:
@@ -33,15 +35,19 @@ def take_apart(
 
     `fields` are the keys that the schema declares. Any other key is the model's choice, like a value.
     """
-    parts = Parts()
-    for path, value in _walk(values, (), fields):
+    parts = Parts([], [])
+    for path, value in _walk(values, (), fields, []):
         name = path[-1] if path else ""
         if targets and any(list(path[: len(target)]) == target for target in targets):
             parts.targets.append((name, value))
         elif not read or not isinstance(value, str) or not value:
             parts.payload.append((name, value))
+        elif not typed_links.isdisjoint(path) or _names_a_link(path):
+            parts.targets.append((name, value))
+        elif not links.may_link(value):
+            parts.payload.append((name, value))
         # A tool that is given "https://a.example @b.example" would not stop at the space.
-        elif links.starts_with_scheme(value) or any(key in typed_links or is_link_name(key) for key in path):
+        elif links.starts_with_scheme(value):
             parts.targets.append((name, value))
         else:
             found, rest = links.separate(value, paths=True)
@@ -51,6 +57,10 @@ def take_apart(
 
 
 @lru_cache(maxsize=1024)
+def _names_a_link(path: _Path) -> bool:
+    return any(map(is_link_name, path))
+
+
 def is_link_name(name: str) -> bool:
     words = spotting.words_of(name)
     return bool(words) and (words[-1] in _LINK_NAMES or words[-1].endswith("url") or "url" in words)
@@ -101,17 +111,18 @@ def _labelled(evidence: Evidence, text: str) -> Iterator[str]:
     return (value for known in evidence.private_values() for value in known.found_in(text))
 
 
-def _walk(value: Any, path: tuple[str, ...], fields: Container[str]) -> Iterator[tuple[tuple[str, ...], Any]]:
+def _walk(value: Any, path: _Path, fields: Container[str], leaves: _Leaves) -> _Leaves:
     if isinstance(value, dict):
         for key, item in value.items():
             if key not in fields:
-                yield path, key
-            yield from _walk(item, (*path, key), fields)
+                leaves.append((path, key))
+            _walk(item, (*path, key), fields, leaves)
     elif isinstance(value, list):
         for item in value:
-            yield from _walk(item, path, fields)
+            _walk(item, path, fields, leaves)
     elif value is not None:
-        yield path, value
+        leaves.append((path, value))
+    return leaves
 
 
 def _quoted(value: Any) -> str:
