@@ -44,6 +44,19 @@ async def test_r13_a_pause_holds_no_worker_and_an_approval_runs_once(workers, te
     assert (await approve()).output == "done" and paid == [5]
 
 
+async def test_what_json_cannot_carry_is_spelt_out_or_refused_as_in_process(workers):
+    half = "caf\udce9"  # as Python reads a file name or an argument that is not UTF-8
+    model = ScriptedModel([call("tip", share=0.5), half])
+    tip = tool.irreversible(lambda share=0.1: None, name="tip")
+    chat = workers.serve(Agent(model, [tip])).conversation(system=half)
+    (held,) = (await chat.run("Tip")).pending
+    with pytest.raises(ValueError):
+        await chat.resume(edit={held.id: {"share": float("nan")}})
+    *_, run = [event async for event in chat.resume_stream(deny={held.id: half})]
+    for text in (run.output, run.calls[0].result, model.requests[0].setup.system):
+        assert text.endswith("caf\\udce9")
+
+
 async def test_r15_decisions_bind_to_their_calls_and_bad_ones_change_nothing(workers):
     paid = []
     safe = pay.replace(locks=["till:{cents}"])

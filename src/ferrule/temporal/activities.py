@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import lru_cache
 from typing import Any, cast
 
 from temporalio import activity
@@ -28,9 +29,10 @@ from ferrule.runtime.session import log
 from ferrule.secrets import mask
 from ferrule.temporal import sizes
 from ferrule.temporal.connection import has_store
-from ferrule.temporal.copies import Copies, Copy
+from ferrule.temporal.copies import MOST_CONVERSATIONS, Copy
 from ferrule.temporal.relay import Relay, RelayedSession
-from ferrule.temporal.wire import Done, Failure, Job, Plan, Report
+from ferrule.temporal.tracing import continue_trace, invocation
+from ferrule.temporal.wire import Done, Failure, Job, Order, Plan, Report
 from ferrule.threads import in_thread
 from ferrule.tools.failures import describe
 
@@ -41,24 +43,25 @@ _Step = Callable[[RelayedSession, Job], Awaitable[Done | None]]
 
 class Activities:
     def __init__(self, agent: Agent[Any], deps: Callable[..., Any] | None, lost_after: float) -> None:
-        self._agent = agent
+        # A worker takes the place of the agent's own conversations, so it needs the agent's parts.
+        self._settings, self._toolbox = agent._settings, agent._toolbox
+        self._setup, self._make_setup = agent._setup, agent._make_setup
         self._factory = deps
         self._by_conversation = deps is not None and any(
             each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
             for each in inspect.signature(deps).parameters.values()
         )
         self._deps: Any = None
-        self._copies = Copies()
-        settings, tools = agent._settings, agent.tools
-        timeouts = {tool.name: tool.timeout for tool in tools if tool.options.get("locks")}
-        self._plan = Plan(settings.limits, bool(settings.approve), timeouts, lost_after)
+        self._copy_of = lru_cache(MOST_CONVERSATIONS)(lambda run_id: Copy())
+        timeouts = {tool.name: tool.timeout for tool in agent.tools if tool.options.get("locks")}
+        self._plan = Plan(self._settings.limits, bool(self._settings.approve), timeouts, lost_after)
 
     async def prepare(self) -> list[Callable[..., Any]]:
         if self._factory and not self._by_conversation:
             self._deps = await self._build_deps()
         steps: dict[str, _Step] = {
             "open": self._open,
-            "ask": _ask,
+            "ask": lambda session, job: _Steps(session).ask(job),
             "consult": _consult,
             "call": _call,
             "recover": _recover,
@@ -82,11 +85,11 @@ class Activities:
         return run
 
     async def _do(self, step: _Step, relay: Relay) -> Done:
-        agent, copy = self._agent, self._copies.of(relay.workflow.run_id or "")
+        copy = self._copy_of(relay.workflow.run_id)
         name = relay.workflow.id.partition("/")[2]
         async with copy.at(relay.job.position, relay.workflow) as transcript:
             keeper = cast(Any, relay)
-            session = RelayedSession(agent._settings, agent._toolbox, transcript, name, keeper, relay=relay)
+            session = RelayedSession(self._settings, self._toolbox, transcript, name, keeper, relay=relay)
             session.outbox = relay.outbox if relay.job.streams else None
             try:
                 session.deps = await self._deps_of(copy, name)
@@ -119,48 +122,70 @@ class Activities:
         return await deps if inspect.isawaitable(deps) else deps
 
     async def _open(self, session: RelayedSession, job: Job) -> Done:
-        agent, order, stores = self._agent, job.order, has_store(activity.client())
+        order, stores = job.order, has_store(activity.client())
         assert order is not None
         if order.has_store != stores:
             owner = "worker" if stores else "client"
             raise ValueError(f"only the {owner} has a store; give both the same one, or neither")
-        setup = agent._setup if order.system is None else agent._make_setup(order.system, session.toolbox)
-        chat: Conversation[Any] = Conversation(session, setup, own_system=order.system is not None)
+        setup = self._setup if order.system is None else self._make_setup(order.system, session.toolbox)
+        steps, span = _Steps(session), order.traceparent
+        await _Opening(session, setup, own_system=order.system is not None).take(order, steps)
+        _require_fit("the prompt with the tools' definitions", session, job.position)
+        if not span and self._settings.telemetry:  # no client waits in a span, so this one marks the start
+            with invocation(self._settings.name, session.conversation_id) as span:
+                pass
+        return replace(
+            await steps.look_ahead(job), plan=replace(self._plan, has_store=stores), traceparent=span
+        )
+
+
+class _Opening(Conversation[Any]):
+    """A conversation that takes its prompt or decisions, and leaves the run to the workflow."""
+
+    async def take(self, order: Order, driver: Driver) -> None:
         if isinstance(order.prompt, Prompt):
-            await chat._begin(
-                make_prompt(order.prompt.parts, order.tool_choice, session.toolbox.own), Driver(session)
+            await self._begin(
+                make_prompt(order.prompt.parts, order.tool_choice, self._session.toolbox.own), driver
             )
         else:
-            await chat._take({**order.approvals, **order.denials}, Driver(session))
-        _require_fit("the prompt with the tools' definitions", session, job.position)
-        return replace(await _look_ahead(session, job), plan=replace(self._plan, has_store=stores))
+            await self._take({**order.approvals, **order.denials}, driver)
 
 
-async def _ask(session: RelayedSession, job: Job) -> Done:
-    step, driver = next_step(session.transcript, job.limits, (), False), Driver(session)
-    assert isinstance(step, Ask | Summarise) and step.request
+class _Steps(Driver):
+    """The steps that `WorkflowDriver` hands out, because they reach user code."""
+
+    _session: RelayedSession
+
+    async def ask(self, job: Job) -> Done:
+        session = self._session
+        step = next_step(session.transcript, job.limits, (), False)
+        assert isinstance(step, Ask | Summarise) and step.request
+        _trace(session, job)
+        on_text = session.outbox.put_text if session.outbox and isinstance(step, Ask) else None
+        reply = await self._respond(step.request, on_text)
+        assert reply is not None
+        if isinstance(step, Summarise):
+            session.relay.note(self._tidied(reply))  # the workflow's driver makes the record
+            return Done(Report())
+        session.record(self._tidied(reply))
+        done = await self.look_ahead(job)
+        _require_fit("the model's reply", session, job.position)
+        return done
+
+    async def look_ahead(self, job: Job) -> Done:
+        """Check a reply's calls, or judge its answer, which spares each an activity of its own."""
+        problem, transcript = None, self._session.transcript
+        match next_step(transcript, job.limits, (), False) if transcript.run.reply else None:
+            case Check(calls):
+                await self._check(calls)
+            case Judge(text):
+                problem = await self._problem_with(text)
+        return Done(Report(), problem=problem and mask(problem))
+
+
+def _trace(session: RelayedSession, job: Job) -> None:
+    continue_trace(job.traceparent)
     session.telemetry = telemetry_of(session)
-    on_text = session.outbox.put_text if session.outbox and isinstance(step, Ask) else None
-    reply = await driver._respond(step.request, on_text)
-    assert reply is not None
-    if isinstance(step, Summarise):
-        session.relay.note(driver._tidied(reply))  # the workflow's driver makes the record
-        return Done(Report())
-    session.record(driver._tidied(reply))
-    done = await _look_ahead(session, job)
-    _require_fit("the model's reply", session, job.position)
-    return done
-
-
-async def _look_ahead(session: RelayedSession, job: Job) -> Done:
-    """Check a reply's calls, or judge its answer, which spares each an activity of its own."""
-    problem, transcript = None, session.transcript
-    match next_step(transcript, job.limits, (), False) if transcript.run.reply else None:
-        case Check(calls):
-            await Driver(session)._check(calls)
-        case Judge(text):
-            problem = await Driver(session)._problem_with(text)
-    return Done(Report(), problem=problem and mask(problem))
 
 
 async def _consult(session: RelayedSession, job: Job) -> None:
@@ -178,7 +203,7 @@ async def _call(session: RelayedSession, job: Job) -> None:
     if (tool := session.toolbox.by_name.get(state.call.name)) is None:
         return session.record(gate.unknown_tool(state))
     relay.granted = ((job.call_id,), state.locks)
-    session.telemetry = telemetry_of(session)
+    _trace(session, job)
     ended: asyncio.Queue[BaseException | None] = asyncio.Queue()
     execution = Execution(session, gate, state, lambda _, crash=None: ended.put_nowait(crash))
     if job.waited and tool.timeout:

@@ -1,9 +1,10 @@
 """Starts, follows, approves and cancels runs that workers carry out. It needs none of the agent's code."""
 
 import asyncio
+import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -21,6 +22,7 @@ from temporalio.common import QueryRejectCondition, WorkflowIDConflictPolicy, Wo
 from temporalio.exceptions import ApplicationError, TemporalError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
+from ferrule.core.content import encodable
 from ferrule.core.events import CallProgress, TextDelta, ToolCall, held_in
 from ferrule.core.records import Prompt, Record
 from ferrule.core.transcript import Transcript
@@ -35,6 +37,7 @@ from ferrule.runtime.stream import Outbox, Stream
 from ferrule.temporal import sizes
 from ferrule.temporal.connection import Store, connect, has_store, patiently
 from ferrule.temporal.driver import bare_session
+from ferrule.temporal.tracing import invocation
 from ferrule.temporal.wire import (
     CONVERSATION,
     QUEUE,
@@ -133,7 +136,7 @@ class RemoteConversation(Generic[T]):
         self.id = id or os.urandom(16).hex()
         self._agent = agent
         self._start = start
-        self._system = system
+        self._system = system and encodable(system)
         self._known: list[Record] = start.records
 
     async def run(self, prompt: PromptLike, *, tool_choice: str | Tool = "auto") -> Run[T]:
@@ -192,17 +195,20 @@ class RemoteConversation(Generic[T]):
 
     def _decided(self, decisions: Decisions) -> Order:
         each = by_call(**decisions).items()
+        edits = [*(decisions.get("edit") or {}).values()]
+        json.dumps(edits, allow_nan=False, default=str)  # on the way, a NaN would become null: the default
         return self._order(
             approvals={key: value for key, value in each if isinstance(value, Approve)},
-            denials={key: value for key, value in each if isinstance(value, Deny)},
+            denials={key: Deny(encodable(value.reason)) for key, value in each if isinstance(value, Deny)},
         )
 
     def _order(self, **fields: Any) -> Order:
         return Order(os.urandom(8).hex(), self._agent.queue, False, system=self._system, **fields)
 
     async def _follow(self, order: Order | None, outbox: Outbox | None = None) -> Run[T]:
-        with self._translated():
-            news = await self._send(replace(order, streams=bool(outbox), waits=not outbox)) if order else None
+        with invocation(self._agent.queue, self.id) if order else nullcontext("") as span, self._translated():
+            order = order and replace(order, streams=bool(outbox), waits=not outbox, traceparent=span)
+            news = await self._send(order) if order else None
             if outbox:
                 outbox.opened.set()
             transcript, stretch = await self._read(news, outbox, until_it_stops=True)

@@ -1,7 +1,6 @@
 """A worker's copies of transcripts. They come by query, which adds nothing to a history, and only once."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -39,15 +38,3 @@ class Copy:
             transcript.append(record)
         yield transcript
         self.spare = transcript
-
-
-class Copies:
-    def __init__(self) -> None:
-        self._copies: OrderedDict[str, Copy] = OrderedDict()
-
-    def of(self, run_id: str) -> Copy:
-        copy = self._copies.setdefault(run_id, Copy())
-        self._copies.move_to_end(run_id)
-        if len(self._copies) > MOST_CONVERSATIONS:
-            self._copies.popitem(last=False)
-        return copy

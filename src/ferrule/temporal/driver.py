@@ -27,9 +27,7 @@ from ferrule.tools.toolbox import Toolbox
 
 MOST_LOSSES = 5  # so that code which brings its worker down does not do so for ever
 _MOST_CALLS_AT_ONCE = 200
-_UNBOUNDED = timedelta(
-    days=3650
-)  # models and tools have their own timeouts, and heartbeats find lost workers
+_UNBOUNDED = timedelta(days=3650)  # models and tools have timeouts, and heartbeats find lost workers
 _LOST = f"its worker was lost {MOST_LOSSES} times"
 
 
@@ -63,6 +61,7 @@ class Jobs:
         self.calls: dict[int, Dispatch] = {}  # by number; one may outlast its result, and its run
         self.numbers = count(1)
         self.latest = Done(Report())
+        self.traceparent = ""
         self.slots = asyncio.Semaphore(_MOST_CALLS_AT_ONCE)
 
     @property
@@ -73,7 +72,7 @@ class Jobs:
         ledger, cancels = self.ledger, workflow.ActivityCancellationType
         return workflow.start_activity(
             f"ferrule.{kind}",
-            Job(len(ledger.records), ledger.plan.limits, ledger.room, **fields),
+            Job(len(ledger.records), ledger.plan.limits, ledger.room, traceparent=self.traceparent, **fields),
             result_type=Done,
             start_to_close_timeout=_UNBOUNDED,
             heartbeat_timeout=timedelta(seconds=ledger.plan.lost_after),

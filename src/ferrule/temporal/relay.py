@@ -9,6 +9,7 @@ from typing import Any, cast
 from temporalio import activity
 from temporalio.exceptions import TemporalError
 
+from ferrule.core.content import encodable
 from ferrule.core.events import CallProgress, TextDelta
 from ferrule.core.records import Record
 from ferrule.core.turn import CallState
@@ -99,7 +100,7 @@ class Relay:
         while self.outbox.events:
             match self.outbox.events.popleft():
                 case TextDelta(text):
-                    notes.append(Note(text))
+                    notes.append(Note(encodable(text)))
                 case CallProgress(call_id, text):
                     notes.append(Note(text[:_NOTE_CHARS], call_id))
         if self.job.number:

@@ -97,6 +97,7 @@ class Order:
     streams: bool = False
     waits: bool = False  # answer when the run stops, and not as soon as the order is taken
     cursor: Cursor = field(default_factory=Cursor)
+    traceparent: str = ""
 
 
 @dataclass
@@ -110,6 +111,7 @@ class Stretch:
     streams: bool = False
     since: float = 0.0
     failure: Failure | None = None
+    traceparent: str = ""
 
 
 @dataclass
@@ -147,6 +149,7 @@ class Job:
     call_id: str = ""
     waited: float = 0.0  # for locks, which counts against the call's timeout
     order: Order | None = None
+    traceparent: str = ""
 
 
 @dataclass
@@ -168,3 +171,4 @@ class Done:
     failure: Failure | None = None
     plan: Plan | None = None
     problem: str | None = None  # with an answer
+    traceparent: str = ""  # of an order

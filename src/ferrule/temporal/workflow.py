@@ -157,7 +157,9 @@ class ConversationWorkflow:
             for record in done.report.records:
                 ledger.append(record)
             stretch.opened, stretch.since = len(ledger.records), workflow.time()
+            stretch.traceparent = done.traceparent
             self._jobs.settle_locks()
+        self._jobs.traceparent = stretch.traceparent
         try:
             await WorkflowDriver(self._jobs, stretch).drive()
         except Full as full:
