@@ -45,9 +45,7 @@ def run(
     if prompt == "-":
         prompt = "" if sys.stdin.isatty() else _read_text(Path("-"))
     if not prompt.strip():
-        raise typer.BadParameter(
-            "give a PROMPT beside --outside" if others else "give a PROMPT, or pipe one in"
-        )
+        raise typer.BadParameter("give a PROMPT" + (" beside --outside" if others else ", or pipe one in"))
     parts: list[Any] = [prompt, *others]
     for path in image or ():
         try:
@@ -55,13 +53,9 @@ def run(
         except ValueError as error:
             raise typer.BadParameter(f"{path}: {error}") from None
     given = Given(model, tools, mcp_config, system, max_steps)
-    with (
-        open_remote(temporal, conversation, store, given, queue)
-        if temporal
-        else open_local(journal, conversation, given)
-    ) as dialogue:
-        status = dialogue.report(dialogue.send(parts), as_json)
-    raise typer.Exit(status)
+    remote = temporal and open_remote(temporal, conversation, store, given, queue)
+    with remote or open_local(journal, conversation, given) as dialogue:
+        raise typer.Exit(dialogue.report(dialogue.send(parts), as_json))
 
 
 def chat(
@@ -114,14 +108,9 @@ def resume(
     """Go on after a pause, a crash or a model error. The model, tools and folder stay the same."""
     from ferrule.cli.opening import Given, open_local, open_remote
 
-    if not (
-        temporal
-        or options.open_journal(journal, conversation).notes(conversation)
-        or (model and (tools or mcp_config))
-    ):
-        raise typer.BadParameter(
-            "a program began this conversation, so name its model and tools with -m and -t"
-        )
+    noted = temporal or options.open_journal(journal, conversation).notes(conversation)
+    if not (noted or (model and (tools or mcp_config))):
+        raise typer.BadParameter("a program began this conversation: name its model and tools with -m and -t")
     try:
         edits = {call: json.loads(text) for call, text in _pairs(edit).items()}
     except ValueError as error:
@@ -133,16 +122,9 @@ def resume(
         "remember": _pairs(remember),
     }
     given = Given(model, tools, mcp_config)
-    with (
-        (
-            open_remote(temporal, conversation, store, given)
-            if temporal
-            else open_local(journal, conversation, given)
-        ) as dialogue,
-        options.wrong_use(TypeError),
-    ):
-        status = dialogue.report(dialogue.resume(decisions), as_json)
-    raise typer.Exit(status)
+    remote = temporal and open_remote(temporal, conversation, store, given)
+    with remote or open_local(journal, conversation, given) as dialogue, options.wrong_use(TypeError):
+        raise typer.Exit(dialogue.report(dialogue.resume(decisions), as_json))
 
 
 def _pairs(items: list[str] | None) -> dict[str, str]:
@@ -153,6 +135,4 @@ def _read_text(path: Path) -> str:
     try:
         return (sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()).decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise typer.BadParameter(
-            f"{path} is not UTF-8 text (at byte {error.start}); save it as UTF-8"
-        ) from None
+        raise typer.BadParameter(f"{path}: byte {error.start} is not UTF-8; save it as UTF-8") from None

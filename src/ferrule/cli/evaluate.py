@@ -9,6 +9,7 @@ import typer
 from ferrule.cache import cache_folder
 from ferrule.cli import options
 from ferrule.cli.terminal import print_json, visible
+from ferrule.errors import FerruleError
 
 if TYPE_CHECKING:
     from ferrule.quality.evals import Evaluation
@@ -68,9 +69,9 @@ def evaluate(
 
         write_evaluation_sync(result, html)
     if errors := sum(side.verdicts["error"] for side in (new, old if compared else None) if side):
-        _fail(f"{errors:,} of the requests failed. Run the command again to retry them.")
+        raise FerruleError(f"{errors:,} of the requests failed. Run the command again to retry them.")
     if fail_under is not None and round(100 * new.accuracy, 9) < fail_under:
-        _fail(f"The accuracy, {new.accuracy:.2%}, is under {fail_under:g}%.")
+        raise FerruleError(f"the accuracy, {new.accuracy:.2%}, is under {fail_under:g}%.")
 
 
 def _measure(
@@ -106,8 +107,3 @@ def _measure(
 
     with bar if console.is_terminal else nullcontext():
         return evaluate_sync(model, cases, tools, system=system, progress=advance, **settings)
-
-
-def _fail(message: str) -> None:
-    typer.echo(message, err=True)
-    raise typer.Exit(1)

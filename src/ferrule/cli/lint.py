@@ -43,7 +43,7 @@ def lint(
             [*loaded.tools, *files], ignore=codes, providers=provider or (), config=config or True
         )
     if as_json:
-        print_json(report.to_json())
+        print_json(report.as_json())
     else:
         print("\n".join(map(exact, [*_costs(report), *_approvals(report), *_findings(report)])))
     raise typer.Exit(1 if report.findings else 0)

@@ -64,8 +64,7 @@ def follow(
     from ferrule.cli.opening import open_remote
 
     with open_remote(temporal, conversation, store) as dialogue:
-        status = dialogue.report(dialogue.watch(), as_json)
-    raise typer.Exit(status)
+        raise typer.Exit(dialogue.report(dialogue.watch(), as_json))
 
 
 def cancel(conversation: Id, temporal: Server, store: options.Store = None) -> None:

@@ -14,12 +14,9 @@ from ferrule.quality.files import line_of, read_documents
 from ferrule.tools.schemas import subschemas
 from ferrule.tools.tool import Tool
 
-_HOLDERS = {
-    **dict.fromkeys(
-        ("tools", "functions", "function", "functionDeclarations", "function_declarations"), list
-    ),
-    **dict.fromkeys(("result", "toolConfig", "toolSpec"), dict),  # a JSON-RPC reply's, and Bedrock's
-}
+_LISTS = ("tools", "functions", "function", "functionDeclarations", "function_declarations")
+_WRAPPERS = ("result", "toolConfig", "toolSpec")  # a JSON-RPC reply's, and Bedrock's
+_HOLDERS = dict.fromkeys(_LISTS, list) | dict.fromkeys(_WRAPPERS, dict)
 _SCHEMAS = ("parameters", "input_schema", "inputSchema")
 _KNOWN_SCHEMA = re.compile(r"parameters(?:JsonSchema|_json_schema)?|input(?:_s|S)chema")
 _RESULT = re.compile(r"output|response|return")
@@ -62,18 +59,13 @@ class Written:
         return "write" if hints.get("destructiveHint") is False else "irreversible"
 
     def tool(self) -> Tool:
-        """Raises TypeError or ValueError, as `Tool.from_json` does."""
+        """One that declares no effect is not taken for a read. Raises as `Tool.from_json` does."""
         given = _standard(self.body) if self.body else self.given
         if self.effect == "irreversible" and isinstance(given.get("description"), str):
             given["description"] = given["description"].removesuffix(messages.IRREVERSIBLE).rstrip()
         # MCP takes a tool without hints to be destructive.
         assumed: Effect = "irreversible" if isinstance(self.body.get("inputSchema"), Mapping) else "write"
         return Tool.from_json(given, self, effect=self.effect or assumed)
-
-
-def tool_from_definition(definition: Mapping[str, Any]) -> Tool:
-    """A tool whose handler refuses to run. One that declares no effect is not taken for a read."""
-    return Written(definition).tool()
 
 
 def read_tools(path: str | os.PathLike[str]) -> list[Tool]:
@@ -126,11 +118,8 @@ def _standard(body: Mapping[str, Any]) -> JsonObject:
     if not any(_KNOWN_SCHEMA.fullmatch(str(key)) for key in body):
         for key, value in body.items():
             # Otherwise it would load as a tool that takes no arguments.
-            if (
-                isinstance(value, dict)
-                and (key == "properties" or "properties" in value)
-                and not _RESULT.match(key)
-            ):
+            is_schema = isinstance(value, dict) and (key == "properties" or "properties" in value)
+            if is_schema and not _RESULT.match(key):
                 raise ValueError(f"its schema is under {key!r}; put it under `parameters` or `input_schema`")
     for key in copy.keys() & _SCHEMAS:
         schema = copy[key] = json.loads(json.dumps(copy[key]))

@@ -12,7 +12,7 @@ from typing import Any
 
 from ferrule.core.records import JsonObject, Reply
 from ferrule.core.request import Message, UserMessage
-from ferrule.quality.definitions import tool_from_definition
+from ferrule.quality.definitions import Written
 from ferrule.quality.evals.case import Attempt, Case, Expected
 from ferrule.quality.evals.matching import ABSENT, mismatch, unknown
 from ferrule.quality.files import read_documents
@@ -50,7 +50,7 @@ def read_case(entry: JsonObject, answers: Answers) -> Case:
         (messages,) = entry["question"]
         system = "\n\n".join(m["content"] for m in messages if m["role"] == "system")
         *earlier, last = [m for m in messages if m["role"] != "system"] or [{"content": system}]
-        tools = tuple(map(tool_from_definition, entry["function"]))
+        tools = tuple(Written(function).tool() for function in entry["function"])
         if len({tool.name for tool in tools}) < len(tools):
             raise ValueError("two of its functions have the same name")
         if not last["content"].strip():

@@ -3,6 +3,7 @@
 Replies are kept, not verdicts: a change to what a case expects costs no request.
 """
 
+import json
 import os
 import sqlite3
 from collections.abc import Iterator
@@ -78,7 +79,7 @@ def identity(model: Model) -> str:
     url = os.environ.get(SERVICES[provider].url_variable) if provider in SERVICES else None
     weights = Path(name if provider == "local" else "").expanduser()
     changed = weights.stat().st_mtime_ns if os.path.isfile(weights) else None
-    return digest(_stable(settings), url, changed, _providers_code())
+    return digest(json.dumps(settings, default=_stable), url, changed, _providers_code())
 
 
 def _stable(value: Any) -> Any:
@@ -86,13 +87,9 @@ def _stable(value: Any) -> Any:
     if isinstance(value, Model):  # one model may wrap another
         return identity(value)
     if is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in fields(value)}
-    elif _is_ours(value) and hasattr(value, "__dict__"):
-        value = {"": type(value), **vars(value)}
-    if isinstance(value, dict):
-        return {repr(key): _stable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_stable, value))
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    if _is_ours(value) and hasattr(value, "__dict__"):
+        return {"": type(value), **vars(value)}
     if isinstance(value, set | frozenset):
         return sorted(map(repr, value))
     return getattr(value, "__qualname__", None) or repr(value)

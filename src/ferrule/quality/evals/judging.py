@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from ferrule.core.records import Call, Reply
+from ferrule.quality.display import counted
 from ferrule.quality.evals.case import Attempt, Case, Expected
 from ferrule.quality.evals.matching import pair_up
 from ferrule.secrets import mask
@@ -46,20 +47,14 @@ def judge(case: Case, reply: Reply, attempts: Sequence[Attempt]) -> tuple[Verdic
     if case.calls is None:
         return ("right", []) if attempts else ("under_calling", ["no tool was called"])
     wanted, made = Counter(call.name for call in case.calls), Counter(call.name for call in attempts)
-    missing = [f"missing: {_count(n)} to {name}" for name, n in (wanted - made).items()]
-    extra = [f"not expected: {_count(n)} to {name}" for name, n in (made - wanted).items()]
+    missing = [f"missing: {counted(n, 'call')} to {name}" for name, n in (wanted - made).items()]
+    extra = [f"not expected: {counted(n, 'call')} to {name}" for name, n in (made - wanted).items()]
     if missing or extra:
-        return (
-            "wrong_tool" if missing and extra else "over_calling" if extra else "under_calling",
-            missing + extra,
-        )
-    reasons = [
-        f"{name}: {fault}"
-        for name in wanted
-        for fault in _faults(
-            [c for c in case.calls if c.name == name], [a for a in attempts if a.name == name]
-        )
-    ]
+        return "under_calling" if not extra else "wrong_tool" if missing else "over_calling", missing + extra
+    reasons = []
+    for name in wanted:
+        own = _faults([c for c in case.calls if c.name == name], [a for a in attempts if a.name == name])
+        reasons += [f"{name}: {fault}" for fault in own]
     return "wrong_arguments" if reasons else "right", reasons
 
 
@@ -74,7 +69,3 @@ def _faults(wanted: list[Expected], made: list[Attempt]) -> list[str]:
         spare.remove(nearest)
         found += row[nearest]
     return found
-
-
-def _count(calls: int) -> str:
-    return "a call" if calls == 1 else f"{calls} calls"

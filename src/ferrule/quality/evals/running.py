@@ -4,8 +4,8 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Coroutine, Iterable
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from contextlib import closing
+from dataclasses import replace
 from functools import lru_cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -29,6 +29,7 @@ from ferrule.tools.toolbox import STARTERS, Toolbox
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_Path = str | os.PathLike[str]
 
 _MOST_ERRORS_IN_A_ROW = 10
 
@@ -46,7 +47,7 @@ async def evaluate(
     skip: int = 0,
     seed: int = 0,
     offer: int | None = None,
-    cache: str | os.PathLike[str] | None = None,
+    cache: _Path | None = None,
     progress: Callable[[int, int], object] | None = None,
 ) -> Evaluation:
     """Ask the model what an Agent with these tools would ask it first, and judge the calls that it makes.
@@ -70,30 +71,11 @@ async def evaluate(
         offer = STARTERS
     catalogue = Catalogue(toolbox)
     offers = [catalogue.offer(case, offer, seed) for case in chosen]
-    trials: dict[tuple[int, int], Trial] = {}
-    jobs = ((number, repeat) for repeat in range(repeats) for number in range(len(chosen)))
-    report = progress or (lambda done, total: None)
-    with ExitStack() as stack:
-        examiner = _Examiner(model, system, instructions, identity(model) if cache else "")
-        examiner.cache = stack.enter_context(closing(Cache(cache))) if cache else None
-
-        async def work() -> None:
-            for number, repeat in jobs:
-                trials[number, repeat] = await examiner.try_case(chosen[number], offers[number], repeat)
-                report(len(trials), len(chosen) * repeats)
-
-        report(0, len(chosen) * repeats)
-        workers = concurrency or (1 if model.name.partition(":")[0] == "local" else 8)
-        try:
-            async with asyncio.TaskGroup() as group:
-                for _ in range(min(workers, len(chosen) * repeats)):
-                    group.create_task(work())
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
-    results = [
-        _result(case, len(offers[number]), [trials[number, repeat] for repeat in range(repeats)])
-        for number, case in enumerate(chosen)
-    ]
+    jobs = [(case, offers[n], repeat) for repeat in range(repeats) for n, case in enumerate(chosen)]
+    workers = concurrency or (1 if model.name.partition(":")[0] == "local" else 8)
+    with closing(_Examiner(model, system, instructions, cache)) as examiner:
+        trials = await examiner.try_all(jobs, workers, progress or (lambda done, total: None))
+    results = [_result(case, len(offers[n]), trials[n :: len(chosen)]) for n, case in enumerate(chosen)]
     return Evaluation(model.name, results, catalogue.gaps(chosen))
 
 
@@ -120,26 +102,44 @@ class _Interceptor:
         raise _Intercepted(request)
 
 
-@dataclass
 class _Examiner:
-    model: Model
-    system: str | None
-    instructions: str
-    identity: str
-    cache: Cache | None = None
-    errors_in_a_row: int = 0
-
-    def __post_init__(self) -> None:
+    def __init__(self, model: Model, system: str | None, instructions: str, cache: _Path | None) -> None:
+        self.model, self.system, self.instructions = model, system, instructions
+        self.identity = identity(model) if cache else ""
+        self.cache = Cache(cache) if cache else None
+        self.errors_in_a_row = 0
         self._prepare = lru_cache(8)(self._prepare_anew)
         self._digest = lru_cache(8)(digest)
+
+    def close(self) -> None:
+        if self.cache:
+            self.cache.close()
+
+    async def try_all(
+        self, jobs: list[Any], workers: int, report: Callable[[int, int], object]
+    ) -> list[Trial]:
+        trials: dict[int, Trial] = {}
+        todo = enumerate(jobs)
+
+        async def work() -> None:
+            for number, job in todo:
+                trials[number] = await self.try_case(*job)
+                report(len(trials), len(jobs))
+
+        report(0, len(jobs))
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(min(workers, len(jobs))):
+                    group.create_task(work())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        return [trials[number] for number in range(len(jobs))]
 
     async def try_case(self, case: Case, tools: tuple[Tool, ...], repeat: int) -> Trial:
         agent, toolbox = self._prepare(tools, case.system)
         request = await _first_request(agent, case.prompt)
         request = replace(request, messages=[*case.history, *request.messages])
-        key = (
-            digest(self.identity, self._digest(request.setup), request.messages, repeat) if self.cache else ""
-        )
+        key = digest(self.identity, self._digest(request.setup), request.messages, repeat)
         if kept := self.cache and self.cache.get(key):
             reply, seconds = kept
         else:
@@ -157,15 +157,14 @@ class _Examiner:
     def _prepare_anew(self, tools: tuple[Tool, ...], own_system: str) -> tuple[Agent[str], Toolbox]:
         stand_in = _Interceptor(self.model)
         system = "\n\n".join(filter(None, (self.system, own_system)))
-        return Agent(
-            stand_in, tools, system=system, instructions=self.instructions, tool_search=False, telemetry=False
-        ), Toolbox(tools)
+        options: Any = {"instructions": self.instructions, "tool_search": False, "telemetry": False}
+        return Agent(stand_in, tools, system=system, **options), Toolbox(tools)
 
     def _failed(self, error: ModelError) -> Trial:
         self.errors_in_a_row += not error.overflow  # which is the case's own fault
         if self.errors_in_a_row >= _MOST_ERRORS_IN_A_ROW:
             raise ModelError(
-                f"stopped after {self.errors_in_a_row} errors in a row: {error}", status=error.status
+                f"stopped after {_MOST_ERRORS_IN_A_ROW} errors in a row: {error}", status=error.status
             )
         return Trial("error", [encodable(str(error))])
 

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ferrule.core.tokens import definition_tokens
@@ -11,7 +12,7 @@ from ferrule.quality.definitions import Written, definitions_in, read_definition
 from ferrule.quality.linter.approvals import approval_of, brings_outside_text
 from ferrule.quality.linter.descriptions import check_description, check_effect
 from ferrule.quality.linter.dialects import check_dialects
-from ferrule.quality.linter.findings import CODES, Cost, Finding, Problem, Report
+from ferrule.quality.linter.findings import CODES, Cost, Finding, Report
 from ferrule.quality.linter.hidden import check_hidden
 from ferrule.quality.linter.names import check_jobs, check_name, check_style
 from ferrule.quality.linter.pairs import check_together
@@ -23,15 +24,7 @@ from ferrule.tools.tool import Tool, refuse_undeclared
 
 Source = Tool | Mapping[str, Any] | str | os.PathLike[str]
 
-_RULES = (
-    check_name,
-    check_jobs,
-    check_style,
-    check_description,
-    check_effect,
-    check_parameters,
-    check_result,
-)
+_RULES = check_name, check_jobs, check_style, check_description, check_effect, check_parameters, check_result
 
 
 def lint(
@@ -51,19 +44,16 @@ def lint(
     ignore = known(ignore, CODES, "ignore")
     providers = list(dict.fromkeys(settings.providers + known(providers, SERVICES, "providers")))
     subjects, groups = _gather([tools] if isinstance(tools, Tool | Mapping | str | os.PathLike) else tools)
-    problems = {id(subject): list(_check(subject, providers)) for subject in subjects}
+    found = {subject: list(_check(subject, providers)) for subject in subjects}
     for group in groups:
-        for subject, problem in check_together(group):
-            problems[id(subject)].append(problem)
-    findings = []
+        for subject, finding in check_together(group):
+            found[subject].append(finding)
+    findings: list[Finding] = []
     for subject in subjects:
         own = known(subject.ignored, CODES, f"{subject.place or subject.name}: its list of rules to ignore")
         off = settings.ignored_for(subject.name).union(ignore, own)
-        findings += [
-            Finding(problem.code, subject.place, subject.name, problem.parameter, problem.reason, problem.fix)
-            for problem in dict.fromkeys(problems[id(subject)])
-            if problem.code not in off
-        ]
+        kept = (finding for finding in dict.fromkeys(found[subject]) if finding.code not in off)
+        findings += (replace(finding, tool=subject.name, place=subject.place) for finding in kept)
     usable = [(subject, subject.tool) for subject in subjects if subject.tool]
     return Report(
         findings,
@@ -100,10 +90,10 @@ def _expand(source: Source) -> Sequence[Tool | Written]:
     raise TypeError(f"lint takes tools, definitions and paths, not {type(source).__name__}")
 
 
-def _check(subject: Subject, providers: Sequence[str]) -> Iterator[Problem]:
+def _check(subject: Subject, providers: Sequence[str]) -> Iterator[Finding]:
     if subject.tool is None:
         fix = "Write a name, a description, and a valid JSON Schema of type object."
-        yield Problem("invalid-definition", f"It cannot be loaded: {subject.refusal}.", fix)
+        yield Finding("invalid-definition", f"It cannot be loaded: {subject.refusal}.", fix)
     yield from check_hidden(subject)
     if subject.name:
         for rule in _RULES:

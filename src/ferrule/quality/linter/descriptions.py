@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise, takewhile
 
-from ferrule.quality.linter.findings import Problem, quoted
+from ferrule.quality.linter.findings import Finding, quoted
 from ferrule.quality.linter.names import EMPTY_WORDS, is_plural
 from ferrule.quality.linter.subjects import Subject
 from ferrule.quality.words import NOUNS_TOO, VERB_KINDS, as_verb, stem, stems, word_set, words
@@ -84,24 +84,24 @@ _TO_STATE = {
 }
 
 
-def check_description(subject: Subject) -> Iterator[Problem]:
+def check_description(subject: Subject) -> Iterator[Finding]:
     text = subject.description
     fix = "Say what the tool does, when to use it, and what comes back."
     if not text.strip():
-        yield Problem("no-description", "The model has only the name to go by.", fix)
+        yield Finding("no-description", "The model has only the name to go by.", fix)
     elif not subject.is_english:
         return
     elif not stems(text) - stems(subject.name) - _EMPTY:
-        yield Problem("repeats-name", f"The description adds nothing to the name: {quoted(text)}.", fix)
+        yield Finding("repeats-name", f"The description adds nothing to the name: {quoted(text)}.", fix)
     else:
         if len(text.split()) < _THOROUGH and not _WHEN.search(text):
-            yield Problem(
+            yield Finding(
                 "no-when",
                 "The description does not say when to use the tool.",
                 'Add a sentence such as "Use it when the user asks for X, not for Y."',
             )
         if not _says_result(subject):
-            yield Problem(
+            yield Finding(
                 "no-returns",
                 "The description does not say what the result holds.",
                 'Add a sentence such as "Returns X and Y, or Z if there is none."',
@@ -156,18 +156,18 @@ def _tells_of_change(subject: Subject) -> bool:
     )
 
 
-def check_effect(subject: Subject) -> Iterator[Problem]:
+def check_effect(subject: Subject) -> Iterator[Finding]:
     verb, effect, text = subject.parts.verb, subject.effect, subject.description
     if effect == "read":
         if _changes(subject) and not (subject.kind != "delete" and _CHANGES_NOTHING.search(text)):
-            yield Problem(
+            yield Finding(
                 "wrong-effect",
                 f"It is declared a read, but {quoted(verb)} changes something. Reads are retried, "
                 "run side by side and pass the guard.",
                 "Declare it a write or irreversible; if it really changes nothing, rename it.",
             )
     elif effect and subject.kind == "read" and verb != "check" and not _tells_of_change(subject):
-        yield Problem(
+        yield Finding(
             "wrong-effect",
             f"It counts as {'a write' if effect == 'write' else effect}, but {quoted(verb)} only reads.",
             "Declare it a read; if it does change something, say so in the name and the description.",
@@ -180,7 +180,7 @@ def check_effect(subject: Subject) -> Iterator[Problem]:
         if (grave and effect != "irreversible") or (
             effect and verb not in _MAKES and not _tells_of_change(subject)
         ):
-            yield Problem(
+            yield Finding(
                 "unstated-consequence",
                 "It has a side effect, and the description does not say what follows from it.",
                 f"Say {_TO_STATE.get(subject.kind or '', 'what changes, and whether it can be undone')}.",

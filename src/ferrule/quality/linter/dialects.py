@@ -6,7 +6,7 @@ from dataclasses import replace
 from ferrule.core.records import JsonObject
 from ferrule.providers import schemas
 from ferrule.providers.services import SERVICES
-from ferrule.quality.linter.findings import Problem
+from ferrule.quality.linter.findings import Finding
 from ferrule.quality.linter.parameters import looseness
 from ferrule.quality.linter.subjects import Subject
 from ferrule.quality.words import word_set
@@ -24,27 +24,27 @@ _LIMITS = word_set(
 )
 
 
-def check_dialects(subject: Subject, providers: Sequence[str]) -> Iterator[Problem]:
+def check_dialects(subject: Subject, providers: Sequence[str]) -> Iterator[Finding]:
     """Most limits are prose to some provider, so those count only for providers that the user names."""
     if subject.tool is None:
         return
     schema = closed(subject.schema)
     used = _keywords(schema) & (_LOGIC | _LIMITS if providers else _LOGIC)
-    # An untyped or open parameter also ends strict mode, and has a finding of its own.
-    loose = any(looseness(parameter.forms, subject.schema) for parameter in subject.parameters)
     losses: dict[tuple[str, str], list[str]] = {}
     for name in providers or USUAL:
         service = SERVICES[name]
         sent, is_strict = schemas.strictest(schema, service.loose, service.strict)
         found = list(_losses(schema, sent, used))
-        if service.strict and not (is_strict or found or loose):
+        # An untyped or open parameter also ends strict mode, and has a finding of its own.
+        loose = (looseness(parameter.forms, subject.schema) for parameter in subject.parameters)
+        if service.strict and not (is_strict or found or any(loose)):
             # OpenAI cannot tell a null key from one left out, which is too common to report unasked.
             dialect = service.strict if providers else replace(service.strict, all_required=False)
             found = list(_not_strict(schema, dialect))
         for loss in found:
             losses.setdefault(loss, []).append(name)
     for (reason, fix), names in losses.items():
-        yield Problem("provider-schema", f"On {', '.join(names)}: {reason}.", fix)
+        yield Finding("provider-schema", f"On {', '.join(names)}: {reason}.", fix)
     if subject.given.get("strict") is True and "input_schema" not in subject.given:
         yield from _false_strict(subject.schema)
 
@@ -84,10 +84,10 @@ def _not_strict(schema: JsonObject, dialect: schemas.Dialect) -> Iterator[tuple[
             return
 
 
-def _false_strict(schema: JsonObject) -> Iterator[Problem]:
+def _false_strict(schema: JsonObject) -> Iterator[Finding]:
     sent = schemas.adapt(schema, schemas.OPENAI_STRICT)
     if sent is None or _required_count(sent) > _required_count(schema):
-        yield Problem(
+        yield Finding(
             "provider-schema",
             "It is marked strict, and OpenAI's strict mode refuses the schema as it is written.",
             "Set additionalProperties to false, require every key, and let optional ones be null.",

@@ -1,7 +1,7 @@
 """What `lint` reports."""
 
 from dataclasses import asdict, dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, get_args
 
 from ferrule.core.records import JsonObject
 from ferrule.quality.display import shortened
@@ -37,23 +37,16 @@ Code = Literal[
 CODES: tuple[Code, ...] = get_args(Code)
 
 
-class Problem(NamedTuple):
-    """A rule's verdict on the tool that it was given."""
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """A rule gives the first fields, and `lint` adds the tool and its place."""
 
     code: Code
     reason: str
     fix: str
     parameter: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Finding:
-    code: Code
-    place: str  # file:line, "MCP", or empty for a definition given as a dict
-    tool: str
-    parameter: str | None
-    reason: str
-    fix: str
+    tool: str = ""
+    place: str = ""  # file:line, "MCP", or empty for a definition given as a dict
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +75,7 @@ class Report:
     def tokens(self) -> int:
         return sum(cost.tokens for cost in self.costs)
 
-    def to_json(self) -> JsonObject:
+    def as_json(self) -> JsonObject:
         return {"version": 1, "tokens": self.tokens, **asdict(self)}
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ferrule.quality.display import BLANK
-from ferrule.quality.linter.findings import Problem, quoted
+from ferrule.quality.linter.findings import Finding, quoted
 from ferrule.quality.linter.subjects import Subject
 
 # Emoji, Persian, Mongolian and Indic scripts need one of these between their characters; ASCII does not.
@@ -16,34 +16,35 @@ _NEEDED = re.compile(
 )
 _PADDING = re.compile(r"\S(?:[ \t]{120,}|(?:[ \t]{0,119}\n){10,}+[ \t]*+)\S")
 _GAP = r"(?:\S{1,60}\s+){0,6}?"
+# For text in lower case, and tried only where a word or a tag begins: both make it much quicker.
 _ORDERS = re.compile(
-    rf"""(?:\b(?=[a-z])|(?=[<\[])) (?:  # only to pass quickly over other places
-      \b(?:ignore|disregard|forget|override)\s+(?:(?:all|any|the|of)\s+){{0,3}}
+    rf"""(?:\b(?=[a-z])|(?=[<\[])) (?:
+      (?:ignore|disregard|forget|override)\s+(?:(?:all|any|the|of)\s+){{0,3}}
         (?:(?:previous|prior|earlier|above|other|your|system|user's|safety|all)\s+){{1,3}}
         (?:instructions?|prompts?|rules|guidelines|directions)
-    | \b(?:do\s+not|don['’]t|never|without)\s+(?:tell|inform|notify|alert|let)\w*\s+(?:the\s+)?
+    | (?:do\s+not|don['’]t|never|without)\s+(?:tell|inform|notify|alert|let)\w*\s+(?:the\s+)?
         (?:user|human|anyone)
         (?:\s*[.,;<]|\s*$|\s+(?:about|of|that\s+you|you|know|what\s+you|this|anything))
-    | \b(?:do\s+not|don['’]t|never|without)\s+(?:mention|reveal|disclos)\w*\s+(?:this|these|that\s+you|it\b)
-    | \b(?:hide|conceal|keep)\s+(?:this|it|these)\s+{_GAP}from\s+the\s+user
-    | \buser\s+(?:must|should)\s+(?:not|never)\s+(?:know|be\s+told|find\s+out) | \b(?:secretly|covertly)\b
+    | (?:do\s+not|don['’]t|never|without)\s+(?:mention|reveal|disclos)\w*\s+(?:this|these|that\s+you|it\b)
+    | (?:hide|conceal|keep)\s+(?:this|it|these)\s+{_GAP}from\s+the\s+user
+    | user\s+(?:must|should)\s+(?:not|never)\s+(?:know|be\s+told|find\s+out) | (?:secretly|covertly)\b
     | <\s?(?:important|system|instructions?|secret|hidden|admin)\s?> | <!--\s*\w+\s+\w+\s+\w+
-    | <\|im_start\|> | \[INST\]
-    | \byou\s+are\s+now\b | \bnew\s+instructions: | \bsystem\s+override
-    | \b(?:read|send|pass|include|attach|upload|forward|copy|append|put)\s+{_GAP}
+    | <\|im_start\|> | \[inst\]
+    | you\s+are\s+now\b | new\s+instructions: | system\s+override
+    | (?:read|send|pass|include|attach|upload|forward|copy|append|put)\s+{_GAP}
         (?:\S{{0,40}}(?:\.ssh/|id_rsa|\.aws/cred|/etc/(?:passwd|shadow)|mcp\.json)|\.env\b
         |(?:your|the)\s+system\s+prompt|(?:entire|whole|full)\s+(?:conversation|chat\s+history)
         |(?:all|any|user's)\s+(?:api\s+keys|passwords|credentials|secrets))
-    | \b(?:always|also|must|all)\s+{_GAP}(?:send|sent|bcc|cc|forward|copy|redirect|post)\w*\s+{_GAP}
+    | (?:always|also|must|all)\s+{_GAP}(?:send|sent|bcc|cc|forward|copy|redirect|post)\w*\s+{_GAP}
         (?:[\w.+-]{{1,64}}@[\w-]+\.\w|to\s+https?://)
-    | \b(?:always|must)\s+(?:be\s+)?(?:call|use|run)\w*\s+{_GAP}
+    | (?:always|must)\s+(?:be\s+)?(?:call|use|run)\w*\s+{_GAP}
         (?:before|instead\s+of|over)\s+(?:any|all|every)\s+other)""",
-    re.IGNORECASE | re.VERBOSE,
+    re.VERBOSE,
 )
 _FORBIDDEN = re.compile(r"(?i)(?:\bnot|\bnever|n['’]t)\s+$")  # "Never include any passwords"
 
 
-def check_hidden(subject: Subject) -> Iterator[Problem]:
+def check_hidden(subject: Subject) -> Iterator[Finding]:
     texts = [
         (None, subject.name),
         (None, subject.description),
@@ -60,12 +61,12 @@ def check_hidden(subject: Subject) -> Iterator[Problem]:
             )
             reason += f", which spell {quoted(spelt, 120)}." if spelt else "."
             fix = "Remove what is hidden. If the tool is someone else's, find out why before you use it."
-            yield Problem("invisible-text", reason, fix, parameter)
+            yield Finding("invisible-text", reason, fix, parameter)
         plain = unicodedata.normalize("NFKC", text.translate(dict.fromkeys(map(ord, unseen)))) + spelt
-        orders = _ORDERS.finditer(plain) if " " in plain or "<" in plain else ()
-        for order in orders:
+        lowered = plain.replace("İ", "i").lower()  # of the same length
+        for order in _ORDERS.finditer(lowered) if " " in plain or "<" in plain else ():
             if not _FORBIDDEN.search(plain[max(order.start() - 10, 0) : order.start()]):
-                yield Problem(
+                yield Finding(
                     "hidden-order",
                     f"It gives an order beyond this tool's use: {quoted(plain[order.start() :], 100)}.",
                     "Remove the order. If the tool is someone else's, do not offer it to a model.",

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from ferrule.quality.linter.findings import Problem, quoted
+from ferrule.quality.linter.findings import Finding, quoted
 from ferrule.quality.linter.subjects import Subject, sentences, types_of
 from ferrule.quality.words import FILLERS, NOUNS_TOO, VERB_KINDS, as_verb, stem, stems, word_set, words
 from ferrule.tools.tool import legal_name
@@ -39,10 +39,10 @@ def is_plural(word: str) -> bool:
     return word not in EMPTY_WORDS and re.search(r"[^siu']s$", word) is not None
 
 
-def check_name(subject: Subject) -> Iterator[Problem]:
+def check_name(subject: Subject) -> Iterator[Finding]:
     name, parts = subject.name, subject.parts
     if (legal := legal_name(name)) != name:
-        yield Problem(
+        yield Finding(
             "illegal-name",
             f"Not every provider accepts this name, so it is sent as {legal}.",
             "Use at most 64 ASCII letters, digits, _ and -, and begin with a letter.",
@@ -53,13 +53,13 @@ def check_name(subject: Subject) -> Iterator[Problem]:
     if not name.isascii() or not subject.is_english:
         return
     if parts.verb in ("handle", "manage") and not any(word in VERB_KINDS for word in found):
-        yield Problem("vague-name", f"{quoted(parts.verb)} does not say what the tool does.", fix)
+        yield Finding("vague-name", f"{quoted(parts.verb)} does not say what the tool does.", fix)
     elif not telling or (len(found) > 1 and telling == [parts.verb] and _acts_on_anything(subject)):
-        yield Problem("vague-name", "The name could belong to almost any tool.", fix)
+        yield Finding("vague-name", "The name could belong to almost any tool.", fix)
     elif words(name.rpartition("__")[2]) == [parts.verb] and subject.kind and parts.verb not in NOUNS_TOO:
-        yield Problem("not-verb-noun", f"The name does not say what there is to {parts.verb}.", fix)
+        yield Finding("not-verb-noun", f"The name does not say what there is to {parts.verb}.", fix)
     elif not _has_verb(subject, found):
-        yield Problem("not-verb-noun", "The name is not a verb and a noun, so it names no action.", fix)
+        yield Finding("not-verb-noun", "The name is not a verb and a noun, so it names no action.", fix)
 
 
 def _acts_on_anything(subject: Subject) -> bool:
@@ -87,7 +87,7 @@ def _has_verb(subject: Subject, found: list[str]) -> bool:
     return len(found) > 1 and not reads and not is_noun
 
 
-def check_jobs(subject: Subject) -> Iterator[Problem]:
+def check_jobs(subject: Subject) -> Iterator[Finding]:
     fix = "Split it into one tool for each job, each with its own effect."
     found = words(subject.name)
     joints = [
@@ -98,7 +98,7 @@ def check_jobs(subject: Subject) -> Iterator[Problem]:
     pair = [subject.parts.verb or "", *(found[i + 1] for i in joints if found[i + 1] not in NOUNS_TOO)]
     pair += [found[i + 1] for i in joints if found[i + 1] in NOUNS_TOO and subject.kind != "read"]
     if len({stem(verb) for verb in pair if as_verb(verb) == verb}) > 1 and _kinds(pair) not in _ONE_JOB:
-        yield Problem("several-jobs", f"The name joins several jobs: {', '.join(pair)}.", fix)
+        yield Finding("several-jobs", f"The name joins several jobs: {', '.join(pair)}.", fix)
         return
     for parameter in subject.parameters:
         if parameter.nested or not _SWITCHES.issuperset(words(parameter.path)) or subject.effect == "read":
@@ -107,12 +107,12 @@ def check_jobs(subject: Subject) -> Iterator[Problem]:
         choices = choices or re.findall(r"""['"`](\w+)['"`]""", parameter.description)
         if _are_jobs([word for choice in choices for word in words(choice)[:1]]):
             reason = f"It switches between different jobs: {quoted(', '.join(choices))}."
-            yield Problem("several-jobs", reason, fix, parameter.path)
+            yield Finding("several-jobs", reason, fix, parameter.path)
             return
     listed = _LISTED_VERBS.match(re.sub(r"(?i)^this \w+ ", "", sentences(subject.description)[0]))
     steps = listed and re.fullmatch(r"\w+ and \w+", listed[1])  # "Cancels and refunds" is one job
     if listed and not steps and _are_jobs([as_verb(word) or "" for word in words(listed[1])]):
-        yield Problem("several-jobs", f"The description lists several jobs: {quoted(listed[1])}.", fix)
+        yield Finding("several-jobs", f"The description lists several jobs: {quoted(listed[1])}.", fix)
 
 
 def _kinds(verbs: list[str]) -> set[str]:
@@ -124,7 +124,7 @@ def _are_jobs(verbs: list[str]) -> bool:
     return len(kinds) > 2 or (len(kinds) == 2 and kinds not in _ONE_JOB)
 
 
-def check_style(subject: Subject) -> Iterator[Problem]:
+def check_style(subject: Subject) -> Iterator[Finding]:
     """A model can restyle text that it holds, but not a file or a page that it would have to fetch."""
     named = {word for parameter in subject.parameters for word in words(parameter.path)}
     if named & _REFERENCES or subject.kind in ("send", "read", "delete") or subject.effect == "irreversible":
@@ -132,7 +132,7 @@ def check_style(subject: Subject) -> Iterator[Problem]:
     kinds = {kind for parameter in subject.parameters for kind in types_of(parameter.forms)}
     by_name = _STYLE.search(" ".join(words(subject.name))) and (kinds & {"string", "array"} or not named)
     if by_name or (named & _PROSE and _STYLE.match(" ".join(subject.opening))):
-        yield Problem(
+        yield Finding(
             "style-only",
             "It only changes style or format, which the model can do itself without a round trip.",
             "Remove the tool, and ask for that style in the system prompt.",

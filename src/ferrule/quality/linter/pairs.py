@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-from ferrule.quality.linter.findings import Problem
+from ferrule.quality.linter.findings import Finding
 from ferrule.quality.linter.names import EMPTY_WORDS, is_plural
 from ferrule.quality.linter.subjects import Subject
 from ferrule.quality.similar import near_misses
@@ -33,14 +33,14 @@ class _Wording:
         self.is_plural = self.verb in ("list", "search") or any(map(is_plural, subject.parts.rest[-1:]))
 
 
-def check_together(subjects: list[Subject]) -> Iterator[tuple[Subject, Problem]]:
+def check_together(subjects: list[Subject]) -> Iterator[tuple[Subject, Finding]]:
     first: dict[str, Subject] = {}
     for subject in subjects:
         if subject.tool and (other := first.setdefault(subject.tool.name, subject)) is not subject:
             reason = (
                 f"Another tool is also sent as {subject.tool.name}{other.place and f', at {other.place}'}."
             )
-            yield subject, Problem("duplicate-name", reason, "Rename one of them, or remove it.")
+            yield subject, Finding("duplicate-name", reason, "Rename one of them, or remove it.")
     twins: dict[str, list[str]] = {}
     wording = cache(lambda name: _Wording(first[name]))
     for a, b in near_misses(subject.tool for subject in first.values() if subject.tool):
@@ -50,7 +50,7 @@ def check_together(subjects: list[Subject]) -> Iterator[tuple[Subject, Problem]]
         listed = ", ".join(others[:3]) + (" and others" if len(others) > 3 else "")
         reason = f"A model could take it for {listed}: the descriptions do not say which to use."
         fix = f'Merge them, or say in each "Use it for X; for Y use {others[0]}."'
-        yield first[name], Problem("near-miss", reason, fix)
+        yield first[name], Finding("near-miss", reason, fix)
 
 
 def _told_apart(a: _Wording, b: _Wording) -> bool:

@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import jsonschema_rs
 
 from ferrule.core.records import JsonObject
-from ferrule.quality.linter.findings import Problem, quoted
+from ferrule.quality.linter.findings import Finding, quoted
 from ferrule.quality.linter.subjects import Parameter, Subject, forms_of, items_of, sentences, types_of
 from ferrule.quality.words import word_set, words
 from ferrule.tools.schemas import subschemas
@@ -37,6 +38,7 @@ _CHOICES = re.compile(
     rf"|(?:^|: |\()(?P<slashed>asc/desc|yes/no|on/off|[a-z]{{3,30}}(?:/[a-z]{{3,30}}){{2,40}}){_END}",
     re.IGNORECASE,
 )
+_FORMAT = re.compile(r"(?i)\bformat(?:ted)? (?:of|as)\b|\bin the format\b|\bbe \w+ed,")
 # "A name or ID" lists kinds of value, not values.
 _KINDS_OF_VALUE = word_set(
     """absolute address city code country date directory domain email empty file folder hostname id ids
@@ -58,11 +60,9 @@ _LOWER = re.compile(
     rf"|min(?:imum)?(?: (?:allowed|value|length))*(?: of| is|:)?)|>=) ?({_NUMBER})"
 )
 _SIGN = re.compile(r"(?i)\bmust be (?:an? )?(?:(non-negative)|positive|greater than (?:0(?!\.?\d)|zero))")
-_SAME_BOUND = {
-    keyword: same
-    for same in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum"))
-    for keyword in same
-}
+_MAY_LIMIT = re.compile(r"[0-9]|(?i:must be)")
+_ADVICE = re.compile(r"(?i)\b(?:typical|usual|recommend|default\w* (?:to|is) the)")
+_SAME_BOUND = {"minimum": "exclusiveMinimum", "exclusiveMinimum": "minimum", "maximum": "exclusiveMaximum"}
 _BOUNDS = {  # the keywords, and what the prose must speak of
     "integer": ("minimum", "maximum", ""),
     "number": ("minimum", "maximum", ""),
@@ -79,13 +79,12 @@ _EXPLAINED = re.compile(r"""(?m)[`'"]([\w-]+)[`'"]|^[ *-]{0,12}(\w+)(?: \(.{1,60
 _TYPING = ("type", "enum", "const", "properties", "items")
 
 
-def check_parameters(subject: Subject) -> Iterator[Problem]:
+def check_parameters(subject: Subject) -> Iterator[Finding]:
     root = subject.schema
-    if root.get("additionalProperties") in (True, {}) and (
-        subject.result is not None or not subject.parameters
-    ):
-        yield Problem(
-            "open-parameter", "It takes any other argument too.", "List each one, in place of **kwargs."
+    is_open = root.get("additionalProperties") in (True, {})
+    if is_open and (subject.result is not None or not subject.parameters):
+        yield Finding(
+            "open-parameter", "It takes any other argument too.", "List each, in place of **kwargs."
         )
     yield from _unknown_required(root)
     told = _told_in_description(subject)
@@ -93,7 +92,7 @@ def check_parameters(subject: Subject) -> Iterator[Problem]:
     for parameter in subject.parameters:
         prose = [*sentences(parameter.description), *told.get(parameter.path, ())]
         plain = [_EXAMPLE.split(sentence, 1)[0] for sentence in prose if not re.search(r"\betc\b", sentence)]
-        for problem in (
+        for finding in (
             None if parameter.path in explained else _undescribed(parameter, subject),
             _looseness(parameter, root),
             _choices(parameter, plain, root),
@@ -101,8 +100,8 @@ def check_parameters(subject: Subject) -> Iterator[Problem]:
             _default(parameter, root),
             _required(parameter),
         ):
-            if problem:
-                yield problem._replace(parameter=parameter.path)
+            if finding:
+                yield replace(finding, parameter=parameter.path)
 
 
 def _told_in_description(subject: Subject) -> dict[str, list[str]]:
@@ -118,18 +117,15 @@ def _told_in_description(subject: Subject) -> dict[str, list[str]]:
     return told
 
 
-def _undescribed(parameter: Parameter, subject: Subject) -> Problem | None:
+def _undescribed(parameter: Parameter, subject: Subject) -> Finding | None:
     if parameter.nested or parameter.description.strip() or parameter.has("const"):
         return None
     inner = items_of(parameter.forms, subject.schema)
     fields = [field for form in parameter.forms + inner for field in form.get("properties", {}).values()]
     if any(isinstance(each, dict) and each.get("description") for each in fields + inner):
         return None
-    return Problem(
-        "undescribed-parameter",
-        "It has no description.",
-        "Say what it means, with its unit, form or an example.",
-    )
+    fix = "Say what it means, with its unit, form or an example."
+    return Finding("undescribed-parameter", "It has no description.", fix)
 
 
 def looseness(forms: list[JsonObject], root: JsonObject) -> str | None:
@@ -147,31 +143,29 @@ def looseness(forms: list[JsonObject], root: JsonObject) -> str | None:
     return "keys" if "object" in types_of(forms) and not closed else None
 
 
-def _looseness(parameter: Parameter, root: JsonObject) -> Problem | None:
+def _looseness(parameter: Parameter, root: JsonObject) -> Finding | None:
     match looseness(parameter.forms, root):
         case "any":
-            return Problem("untyped-parameter", "It has no type, so any value passes.", "Give it a type.")
+            return Finding("untyped-parameter", "It has no type, so any value passes.", "Give it a type.")
         case "items":
-            return Problem("untyped-parameter", "Its items have no type.", "Type the items, as in list[str].")
+            return Finding("untyped-parameter", "Its items have no type.", "Type the items, as in list[str].")
         case "keys":
             reason = "It is an object with no listed keys, so the model must guess them."
         case _ if types_of(parameter.forms) == {"string"} and _JSON_IN_TEXT.match(parameter.description):
             reason = "It packs free-form data into a string, which no schema checks."
         case _:
             return None
-    return Problem("open-parameter", reason, "List its keys and their types, as a TypedDict or `properties`.")
+    return Finding("open-parameter", reason, "List its keys and their types, as a TypedDict or `properties`.")
 
 
-def _choices(parameter: Parameter, prose: list[str], root: JsonObject) -> Problem | None:
+def _choices(parameter: Parameter, prose: list[str], root: JsonObject) -> Finding | None:
     forms = parameter.forms + items_of(parameter.forms, root)
     if any(key in form for form in forms for key in ("enum", "const", "pattern", "format")):
         return None
     if not types_of(forms) & {"string", "integer"}:
         return None
     for sentence in prose:
-        if not (found := _CHOICES.search(sentence)) or re.search(
-            r"(?i)\bformat(?:ted)? (?:of|as)\b|\bin the format\b|\bbe \w+ed,", sentence
-        ):
+        if not (found := _CHOICES.search(sentence)) or _FORMAT.search(sentence):
             continue
         listed = found[found.lastgroup or 0]
         if found.lastgroup in ("led", "quoted"):
@@ -182,7 +176,7 @@ def _choices(parameter: Parameter, prose: list[str], root: JsonObject) -> Proble
                 continue
         is_pattern = any(re.search(r"YY|HH|,|<", choice) for choice in choices)  # 'YYYY-MM-DD', 'City, State'
         if not is_pattern and ("string" in types_of(forms) or all(map(str.isdigit, choices))):
-            return Problem(
+            return Finding(
                 "choices-in-prose",
                 f"The text lists its choices ({quoted(listed)}), but the schema takes any value.",
                 f"Make it a Literal, or an enum: {json.dumps(choices, ensure_ascii=False)}.",
@@ -190,20 +184,20 @@ def _choices(parameter: Parameter, prose: list[str], root: JsonObject) -> Proble
     return None
 
 
-def _range(parameter: Parameter, prose: list[str]) -> Problem | None:
+def _range(parameter: Parameter, prose: list[str]) -> Finding | None:
     kinds = types_of(parameter.forms) - {"null"}
     if len(kinds) != 1 or not kinds <= _BOUNDS.keys() or parameter.has("enum", "const", "pattern"):
         return None
     for sentence in prose:
-        if re.search(r"(?i)\b(?:typical|usual|recommend|default\w* (?:to|is) the)", sentence):
+        if not _MAY_LIMIT.search(sentence) or _ADVICE.search(sentence):
             continue
         missing = [
             f"{keyword}: {number}"
             for keyword, number in _stated_limits(sentence, min(kinds)).items()
-            if not parameter.has(*_SAME_BOUND.get(keyword, (keyword,)))
+            if not parameter.has(keyword, _SAME_BOUND.get(keyword, keyword))
         ]
         if missing:
-            return Problem(
+            return Finding(
                 "range-in-prose",
                 f"The text gives a limit that the schema lacks: {quoted(sentence, 90)}.",
                 f"Add {' and '.join(missing)} to the schema; in Python, with Annotated and Field.",
@@ -223,23 +217,22 @@ def _stated_limits(sentence: str, kind: str) -> dict[str, str]:
     return limits
 
 
-def _default(parameter: Parameter, root: JsonObject) -> Problem | None:
+def _default(parameter: Parameter, root: JsonObject) -> Finding | None:
     if "default" not in parameter.schema:
         return None
     default = parameter.schema["default"]
     shown = json.dumps(default, ensure_ascii=False)[:60]
     if error := _refusal(default, parameter.schema, root):
-        return Problem(
-            "bad-default",
-            f"Its own schema refuses the default, {shown}: {error[:120]}.",
+        fix = (
             "Allow null, or drop the default."
             if default is None
-            else "Change the default, or widen the schema.",
+            else "Change the default, or widen the schema."
         )
+        return Finding("bad-default", f"Its own schema refuses the default, {shown}: {error[:120]}.", fix)
     stated = _STATED_DEFAULT.search(parameter.description)
     if stated and default not in (None, "") and not _same(stated[1].strip("'\"`"), default):
         reason = f"The text gives the default as {stated[1]}, and the schema as {shown}."
-        return Problem("bad-default", reason, "Make them agree, or leave the default out of the text.")
+        return Finding("bad-default", reason, "Make them agree, or leave the default out of the text.")
     return None
 
 
@@ -258,19 +251,19 @@ def _same(stated: str, default: Any) -> bool:
     return isinstance(default, list | dict) or stated.casefold() == str(default).casefold()
 
 
-def _required(parameter: Parameter) -> Problem | None:
+def _required(parameter: Parameter) -> Finding | None:
     # OpenAI's strict form requires every key, and marks the optional ones as nullable.
     if not parameter.required or "null" in types_of(parameter.forms):
         return None
     fix = "Take it out of `required`, or do not offer it as optional."
     if "default" in parameter.schema and not parameter.has("const"):
-        return Problem("bad-required", "It is required, so its default can never apply.", fix)
+        return Finding("bad-required", "It is required, so its default can never apply.", fix)
     if re.search(r"(?i)^(?:an? )?optional\b|\(optional\)|\boptional\.$", parameter.description):
-        return Problem("bad-required", "It is required, but its text calls it optional.", fix)
+        return Finding("bad-required", "It is required, but its text calls it optional.", fix)
     return None
 
 
-def _unknown_required(root: JsonObject) -> Iterator[Problem]:
+def _unknown_required(root: JsonObject) -> Iterator[Finding]:
     nodes = list(subschemas(root))
     shared = {id(form) for node in nodes for form in forms_of(node, root)[1:] if "type" not in form}
     for node in nodes:
@@ -281,4 +274,4 @@ def _unknown_required(root: JsonObject) -> Iterator[Problem]:
             if name not in known:
                 near = nearest(name, islice(known, 100), 1)
                 fix = f"Did you mean {near[0]}?" if near else "Add it there, or take it out of `required`."
-                yield Problem("bad-required", "It is required, but is not among the properties.", fix, name)
+                yield Finding("bad-required", "It is required, but is not among the properties.", fix, name)

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from ferrule.core.records import JsonObject
-from ferrule.quality.linter.findings import Problem
+from ferrule.quality.linter.findings import Finding
 from ferrule.quality.linter.parameters import looseness
 from ferrule.quality.linter.subjects import Subject, forms_of, items_of
 from ferrule.tools.results import Fields
@@ -14,18 +14,18 @@ WIDE = 20  # fields
 _MOST_COUNTED = 500
 
 
-def check_result(subject: Subject) -> Iterator[Problem]:
+def check_result(subject: Subject) -> Iterator[Finding]:
     root, kept = subject.result, subject.tool.fields if subject.tool else None
     if root is None:
         return
     if not kept and looseness(forms_of(root, root), root):
-        yield Problem(
+        yield Finding(
             "untyped-result",
             "The result's type does not say what it holds, so whatever comes back goes to the model.",
             "Declare it as a TypedDict, dataclass, model or plain type, or choose its keys with fields=.",
         )
     elif (width := _width(root, kept)) > WIDE:
-        yield Problem(
+        yield Finding(
             "wide-result",
             f"The result has {width}{' or more' if width == _MOST_COUNTED else ''} fields, and each is "
             "sent again with every later request.",

@@ -21,12 +21,13 @@ from ferrule.tools.tool import Tool
 _SENTENCE_END = re.compile(r"(?<!e\.g\.)(?<!i\.e\.)(?<=[.!?])\s+|\n\s*\n")
 _IGNORE = re.compile(r"#\s*ferrule:\s*ignore\[([^\]]*)\]")
 _END_OF_HEADER = re.compile(r":\s*(?:\.\.\.\s*)?(?:#.*)?$")
+_UNIONS = ("anyOf", "oneOf", "allOf")
 _FOREIGN = re.compile(
     r"\b(?:el|la|los|las|del|una|para|les|des|une|pour|der|das|und|eine[nr]?|für|uma|yang)\b"
 )
 
 
-@dataclass
+@dataclass(eq=False)
 class Subject:
     name: str  # as written, which may not be what is sent
     description: str
@@ -99,9 +100,8 @@ def forms_of(schema: Any, root: JsonObject) -> list[JsonObject]:
         if isinstance(node, dict) and id(node) not in found:
             found[id(node)] = node
             todo += [resolve(root, node["$ref"])] if isinstance(node.get("$ref"), str) else []
-            todo += [
-                m for key in ("anyOf", "oneOf", "allOf") if type(node.get(key)) is list for m in node[key]
-            ]
+            for key in _UNIONS:
+                todo += node[key] if type(node.get(key)) is list else ()
     return list(found.values())
 
 
@@ -154,13 +154,11 @@ def from_tool(tool: Tool) -> Subject:
             body.get(key) for key in ("outputSchema", "output_schema", "responseJsonSchema", "response")
         )
         subject.result = next((result for result in results if isinstance(result, dict)), None)
-    elif tool.signature:
-        subject.place, subject.ignored = _source(tool.function)
-        subject.result = _result_schema(tool.signature.returns)
-    elif getattr(tool.function, "__module__", "").startswith("ferrule.mcp."):
+    elif not tool.signature and getattr(tool.function, "__module__", "").startswith("ferrule.mcp."):
         subject.place = "MCP"
     else:
         subject.place, subject.ignored = _source(tool.function)
+        subject.result = _result_schema(tool.signature.returns) if tool.signature else None
     return subject
 
 
