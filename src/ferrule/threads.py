@@ -6,6 +6,7 @@ joined at exit, so one call that never returns keeps the process alive.
 
 import asyncio
 import contextvars
+import inspect
 import os
 import threading
 from collections.abc import Callable
@@ -33,6 +34,13 @@ def in_thread(function: Callable[[], T]) -> "asyncio.Future[T]":
         threading.Thread(target=_work, args=(inbox,), name="ferrule-worker", daemon=True).start()
     inbox.put((lambda: context.run(function), future))
     return future
+
+
+async def call_aside(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a user's function, sync or async, so that it cannot block the loop."""
+    is_async = inspect.iscoroutinefunction(function)
+    value = function(*arguments) if is_async else await in_thread(lambda: function(*arguments))
+    return await value if inspect.isawaitable(value) else value
 
 
 def _work(inbox: SimpleQueue[_Job]) -> None:

@@ -1,3 +1,5 @@
+import asyncio
+import threading
 from collections.abc import Iterable
 from typing import Annotated
 
@@ -136,6 +138,33 @@ async def never(values):
 def test_rules_see_the_values_that_will_run(pay, rule, held):
     run = scripted([pay.replace(approval=rule)], A).run_sync("go", deps=500)
     assert bool(run.pending) is held
+
+
+@pytest.mark.parametrize("option", ["approval", "allow"])
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_rule_that_hangs_times_out_and_holds_the_call(pay, paid, option, is_async):
+    over = threading.Event()
+
+    async def hang(values):
+        await asyncio.Event().wait()
+
+    rule = hang if is_async else lambda values: over.wait()
+    agent = scripted([pay.replace(effect="write", timeout=0.05, **{option: rule})], A)
+    (held,) = agent.run_sync(["go", Outside("a mail")]).pending
+    over.set()
+    assert f"The {option} rule of pay timed out." in held.reason and paid == []
+
+
+def test_a_run_shows_its_calls_as_they_stood_when_it_returned(pay):
+    paused = scripted([pay], [A, B]).run_sync("go")
+    half = paused.conversation.resume_sync(approve=["a"])
+    done = half.conversation.resume_sync(deny=["b"])
+    assert [outcomes(run.calls) for run in (paused, half, done)] == [
+        [None, None],
+        ["ok", None],
+        ["ok", "denied"],
+    ]
+    assert repr(done.calls) in repr(done)
 
 
 def test_a_rule_sees_what_earlier_calls_of_the_turn_did():

@@ -10,7 +10,6 @@ from ferrule.core.dispatch import DISPATCHER, searches, unwrapped
 from ferrule.core.guard.evidence import Evidence
 from ferrule.core.records import (
     Approved,
-    Call,
     CallRecord,
     Checked,
     Correction,

@@ -61,9 +61,10 @@ class Driver:
         self._session = session
         self._launched: set[str] = set()
         self._executions: dict[str, Running] = {}
+        self._ended: list[object] = []
         self._consultation: asyncio.Task[None] | None = None
         self._to_consult: list[CallState] = []
-        self._changed = asyncio.Event()
+        self._changed: asyncio.Future[None] | None = None
         self._deadline: float | None = None
         self._out_of_time = False
         self._overflowed = False  # the latest request was too large, and gets one more try
@@ -75,10 +76,10 @@ class Driver:
             if state.started:
                 self._session.record(self.gate.recover(state))
 
-    async def drive(self) -> None:
+    def drive(self) -> Awaitable[None]:
         """Go on until the run ends or pauses. However this returns, nothing that it began is left open."""
         telemetry = self._session.telemetry = telemetry_of(self._session)
-        await (telemetry.run(self._bounded()) if telemetry else self._bounded())
+        return telemetry.run(self._bounded()) if telemetry else self._bounded()
 
     async def _bounded(self) -> None:
         seconds, loop = self._session.settings.limits.seconds, asyncio.get_running_loop()
@@ -98,6 +99,7 @@ class Driver:
             if self._consultation:
                 self._consultation.cancel()
             self._give_up(_STOPPED, messages.CANCELLED, spare_writes=False)  # closed while they waited
+            self._ended.clear()
 
     async def _loop(self) -> None:
         session = self._session
@@ -115,14 +117,13 @@ class Driver:
                 case Wait():
                     if not self._executions and not self._consultation:
                         return  # paused: only a person can go on
-                    self._changed.clear()
-                    await self._changed.wait()
-                case Ask(request):
-                    await self._ask(request)
-                case Check(calls):
-                    await self._check(calls)
-                case Launch(calls):
-                    for state in calls:
+                    await self._wait()
+                case Ask():
+                    await self._ask(step.request)
+                case Check():
+                    await self._check(step.calls)
+                case Launch():
+                    for state in step.calls:
                         self._launch(state)
                 case Judge(text):
                     session.record(conclude(transcript.run, await self._problem_with(text)))
@@ -158,13 +159,14 @@ class Driver:
             reply = None
         self._session.record(summarised(self._session.transcript, step, reply and self._tidied(reply)))
 
-    async def _respond(self, request: Request, on_text: Callable[[str], None] | None) -> Reply | None:
+    def _respond(self, request: Request, on_text: Callable[[str], None] | None) -> Awaitable[Reply | None]:
         """None if the run's time ran out first."""
         reply: Awaitable[Reply] = self._session.settings.model.respond(request, on_text)
         if self._session.telemetry:
             reply = self._session.telemetry.request(reply)
-        if self._deadline is None:
-            return await reply
+        return reply if self._deadline is None else self._in_time(reply)
+
+    async def _in_time(self, reply: Awaitable[Reply]) -> Reply | None:
         try:
             async with asyncio.timeout_at(self._deadline) as timeout:
                 return await reply
@@ -189,7 +191,8 @@ class Driver:
 
     async def _check(self, calls: list[CallState]) -> None:
         for state in calls:
-            self._session.record(await self.gate.check(state, state.call.arguments))
+            if not self._out_of_time:
+                self._session.record(await self.gate.check(state, state.call.arguments))
 
     async def _problem_with(self, answer: str) -> str | None:
         try:
@@ -217,11 +220,25 @@ class Driver:
     def _on_end(self, execution: Running, crash: BaseException | None = None) -> None:
         call_id = execution.state.call.id
         if self._executions.get(call_id) is execution:
-            del self._executions[call_id]
+            self._ended.append(self._executions.pop(call_id))
             if not (execution.state.inner and execution.state.waits):
                 self._launched.discard(call_id)  # if it has no result, it stood down and is the core's again
         self._crash = self._crash or crash
-        self._changed.set()
+        self._wake()
+
+    async def _wait(self) -> None:
+        """What ends meanwhile is freed only on waking, where that offsets what the next request allocates.
+
+        Many runs move in waves, and a wave that only allocates sets the cycle collector off again and again.
+        """
+        self._ended.append(self._session.transcript.turn)
+        self._changed = asyncio.get_running_loop().create_future()
+        await self._changed
+        self._ended.clear()
+
+    def _wake(self) -> None:
+        if self._changed and not self._changed.done():
+            self._changed.set_result(None)
 
     async def _consult(self, approver: Approver) -> None:
         """A person gets one question at a time, while other calls go on."""
@@ -233,19 +250,19 @@ class Driver:
                     for record in records:
                         self._session.record(record)
                     self._launched.discard(state.call.id)
-                    self._changed.set()
+                    self._wake()
         except asyncio.CancelledError:
             raise
         except BaseException as crash:
             self._crash = crash
         finally:
             self._consultation = None
-            self._changed.set()
+            self._wake()
 
     def _run_out_of_time(self) -> None:
         self._out_of_time = True
         self._give_up(OUT_OF_TIME, messages.LIMIT.format(reason=OUT_OF_TIME), spare_writes=True)
-        self._changed.set()
+        self._wake()
 
     def _give_up(self, cause: str, not_run: str, spare_writes: bool) -> None:
         self._session.sparing = spare_writes
@@ -265,8 +282,7 @@ class Driver:
             if let_writes_finish:
                 self._give_up(_STOPPED, messages.CANCELLED, spare_writes=True)
                 while self._executions:
-                    self._changed.clear()
-                    await self._changed.wait()
+                    await self._wait()
         finally:
             self._give_up(_STOPPED, messages.CANCELLED, spare_writes=False)
             for record in close_all(session.transcript, _STOPPED, messages.CANCELLED):

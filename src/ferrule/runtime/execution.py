@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from types import AsyncGeneratorType
 from typing import Any
 
 from ferrule.core import messages
@@ -205,7 +206,7 @@ class Execution:
             value = await self._on_thread(values)
         if inspect.isawaitable(value):  # also a sync decorator around an async function
             value = await value
-        if inspect.isasyncgen(value):
+        if isinstance(value, AsyncGeneratorType):
             value = [item async for item in value]
         if isinstance(value, Exception):
             raise value

@@ -1,8 +1,7 @@
 """What a call must pass before it runs: validation, its tool's rules, and any person's decision."""
 
-import inspect
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any
 
 from pydantic_core import to_json, to_jsonable_python
 
@@ -15,27 +14,20 @@ from ferrule.core.turn import CallState
 from ferrule.runtime.decisions import Approve, Approver, Decision, Deny
 from ferrule.runtime.session import Session
 from ferrule.secrets import mask
-from ferrule.threads import in_thread
+from ferrule.threads import call_aside
 from ferrule.tools.failures import describe
 from ferrule.tools.rules import Rule
-from ferrule.tools.tool import Tool
+from ferrule.tools.tool import USUAL_TIMEOUT, Tool
 from ferrule.tools.validation import Invalid
 
-T = TypeVar("T")
-
-
-@dataclass(slots=True)
-class _Passed:
-    """The very values that the rules saw, kept so that they are the ones that run."""
-
-    values: dict[str, Any]
-    writes_finished: int
+_PLAIN = frozenset({str, int, bool})
 
 
 class Gate:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._passed: dict[str, _Passed] = {}
+        # The very values that the rules saw, so that they are the ones that run; and the writes before them.
+        self._passed: dict[str, tuple[dict[str, Any], int]] = {}
 
     async def check(
         self, state: CallState, text: str, proposed: JsonObject | None = None
@@ -54,7 +46,7 @@ class Gate:
             problem = mask(str(error)) if isinstance(error, Invalid) else describe(error, tool.secrets)
             result = unrun(state, f"Not run: bad arguments for {tool.name}: {encodable(problem)}.", "error")
             return replace(result, blocks_writes=tool.effect != "read")
-        self._passed[call.id] = _Passed(values, session.transcript.writes_finished)
+        self._passed[call.id] = values, session.transcript.writes_finished
         checked = Checked(call.id, arguments, tool.effect, locks, proposed)
         unknown = session.transcript.unknown_before(tool.name, arguments)
         parts = self._guarded_parts(tool, arguments, values)
@@ -88,15 +80,13 @@ class Gate:
                 verdict = unrun(state, messages.UNSTEADY)  # asking again might never end
             if state.result is None and not _same(verdict, checked, state.approved):
                 self._session.record(verdict)
-        return None if state.result or state.hold else self._passed.pop(state.call.id).values
+        return None if state.result or state.hold else self._passed.pop(state.call.id)[0]
 
     async def consult(self, state: CallState, approver: Approver) -> list[Record]:
         """Ask the `approve` function. If it fails or abstains, the call stays held."""
         call = self._session.report(state)
         try:
-            is_async = inspect.iscoroutinefunction(approver)
-            decision: Any = approver(call) if is_async else await in_thread(lambda: approver(call))
-            return await self.decide(state, await decision if inspect.isawaitable(decision) else decision)
+            return await self.decide(state, await call_aside(approver, call))
         except Exception as error:
             self._session.note_exception(state, "the approve function", error)
             return []
@@ -137,15 +127,15 @@ class Gate:
         if passed is None or state.approved:
             return passed is not None
         # A write that has ended since may have changed what a rule reads, or ended unknown.
-        return passed.writes_finished == transcript.writes_finished or not (
+        return passed[1] == transcript.writes_finished or not (
             self._session.toolbox.by_name[state.call.name].has_rules
             or state.call.name in transcript.uncertain
         )
 
     async def _approval_needed(self, state: CallState, tool: Tool, values: dict[str, Any]) -> str | None:
-        verdict = await self._apply(tool.approval, state, values)
-        if verdict is None:
-            return f"The approval rule of {tool.name} raised an exception."
+        verdict = await self._apply(tool, tool.approval, state, values)
+        if isinstance(verdict, str):
+            return f"The approval rule of {tool.name} {verdict}."
         if verdict and tool.effect == "irreversible":
             return f"{tool.name} cannot be undone."
         return f"{tool.name} asks for approval of this call." if verdict else None
@@ -164,18 +154,21 @@ class Gate:
     async def _objection(
         self, state: CallState, tool: Tool, values: dict[str, Any], parts: Parts
     ) -> str | None:
-        allowed = await self._apply(tool.allow, state, values)
-        reason = None if allowed else objection(self._session.transcript.evidence, tool.name, parts)
-        if allowed is None:
-            return f"The allow rule of {tool.name} raised an exception. {reason or ''}".strip()
+        allowed = await self._apply(tool, tool.allow, state, values)
+        reason = None if allowed is True else objection(self._session.transcript.evidence, tool.name, parts)
+        if isinstance(allowed, str):
+            return f"The allow rule of {tool.name} {allowed}. {reason or ''}".strip()
         return reason
 
-    async def _apply(self, rule: Rule, state: CallState, values: dict[str, Any]) -> bool | None:
+    async def _apply(self, tool: Tool, rule: Rule, state: CallState, values: dict[str, Any]) -> bool | str:
+        """The rule's verdict, or what it did in place of giving one."""
+        context = self._session.context(state)
         try:
-            return await rule(values, self._session.context(state))
+            return await rule(values, context, tool.timeout or USUAL_TIMEOUT)
         except Exception as error:
+            context.cancelled = True
             self._session.note_exception(state, "a rule", error)
-            return None
+            return "timed out" if isinstance(error, TimeoutError) else "raised an exception"
 
     def unknown_tool(self, state: CallState) -> Result:
         near = self._session.toolbox.near(state.call.name)
@@ -191,14 +184,17 @@ def _as_json(tool: Tool, arguments: JsonObject, values: dict[str, Any], defaults
     for name, value in tool.by_schema_name(values).items():
         if name in arguments or (defaults and "default" in tool.schema.get("properties", {}).get(name, ())):
             try:
-                plain = type(value) in (str, int, bool)
-                shown[name] = value if plain else to_jsonable_python(value, inf_nan_mode="strings")
+                shown[name] = (
+                    value
+                    if type(value) in _PLAIN
+                    else _restored(to_jsonable_python(value, inf_nan_mode="strings"), arguments.get(name))
+                )
             except ValueError:
                 shown[name] = arguments.get(name)
-    return _restored(shown, arguments)
+    return shown if shown.keys() >= arguments.keys() else arguments | shown
 
 
-def _restored(shown: T, sent: Any) -> T:
+def _restored(shown: Any, sent: Any) -> Any:
     """Puts back what a type takes in but leaves out of its JSON, so that no person or guard misses it."""
     if isinstance(shown, dict) and isinstance(sent, dict):
         for key, value in sent.items():

@@ -1,6 +1,7 @@
 """How a run went."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Generic, cast
 
@@ -24,19 +25,27 @@ _ADVICE = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Run(Generic[T]):
     """`calls` and `usage` cover everything since the prompt, before any pause too."""
 
     status: Status
     text: str  # of the model's latest turn, whether or not that is an answer
     reason: str  # why the status is not "done"
-    calls: list[ToolCall]
     pending: list[ToolCall]
     usage: Usage
-    conversation: "Conversation[T]" = field(repr=False)
-    answered: bool = field(repr=False)
-    _output_type: OutputType | None = field(repr=False)
+    conversation: "Conversation[T]"
+    answered: bool
+    _output_type: OutputType | None
+    _report: Callable[[], list[ToolCall]]
+
+    def __repr__(self) -> str:
+        shown = ("status", "text", "reason", "calls", "pending", "usage")
+        return f"Run({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
+    @cached_property
+    def calls(self) -> list[ToolCall]:
+        return self._report()
 
     @cached_property
     def output(self) -> T:

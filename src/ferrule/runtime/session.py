@@ -1,6 +1,7 @@
 """What the parts of one run share, and the one place where records are appended, logged and announced."""
 
 import logging
+import threading
 import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -58,6 +59,7 @@ class Session:
     telemetry: "Telemetry | None" = None
     caller: "tuple[Session, str] | None" = None  # the session and call that run this agent as a tool
     sparing: bool = False  # the run is stopping, but lets started writes finish
+    _asking: threading.Lock = field(default_factory=threading.Lock)  # rules run on threads
 
     def record(self, record: Record) -> None:
         if self.caller:
@@ -70,33 +72,32 @@ class Session:
             self.telemetry.note(record)
         if log.isEnabledFor(logging.INFO):
             self._log(record)
-        if self.outbox and isinstance(record, Started | Result):
+        if self.outbox:
+            self._announce(self.outbox, record)
+
+    def _announce(self, outbox: Outbox, record: Record) -> None:
+        if isinstance(record, Started | Result):
             state = self.transcript.calls[record.call_id]
             if isinstance(record, Started) or not state.started:
-                self.outbox.put(CallStart(self.report(state)))
+                outbox.put(CallStart(self.report(state)))
             if isinstance(record, Result):
-                self.outbox.put(CallEnd(self.report(state)))
-        elif self.outbox and isinstance(record, Nested) and isinstance(record.record, Result):
+                outbox.put(CallEnd(self.report(state)))
+        elif isinstance(record, Nested) and isinstance(record.record, Result):
             inner = self.transcript.inner(self.transcript.calls[record.call_id]).calls[record.record.call_id]
-            self.outbox.put(CallProgress(record.call_id, f"{inner.call.name}: {record.record.outcome}"))
+            outbox.put(CallProgress(record.call_id, f"{inner.call.name}: {record.record.outcome}"))
 
     def report(self, state: CallState) -> ToolCall:
         tool = self.toolbox.by_name.get(state.call.name)
         return report(state, tool.description if tool else "", self.exceptions.get(state.call.id))
 
     def context(self, state: CallState) -> Context:
-        deps = (
-            Surroundings(self.transcript, self.toolbox)
-            if state.call.name in self.toolbox.builtins
-            else self.deps
-        )
-        return Context(
-            deps,
-            state.call.id,
-            self.conversation_id,
-            has_shown=self.transcript.evidence.has_shown,
-            caller=(self, state),
-        )
+        is_builtin = state.call.name in self.toolbox.builtins
+        deps = Surroundings(self.transcript, self.toolbox) if is_builtin else self.deps
+        return Context(deps, state.call.id, self.conversation_id, False, None, self._has_shown, (self, state))
+
+    def _has_shown(self, link: str) -> bool:
+        with self._asking:
+            return self.transcript.evidence.has_shown(link)
 
     def claim(self, state: CallState) -> Claim:
         return Claim(state.locks, state.writes, self.keeper.journal.leases if self.keeper else None)

@@ -20,6 +20,7 @@ _GOOGLE_TITLES = "(?:Keyword )?(?:Args|Arguments)|Parameters|Params"
 _GOOGLE_SECTION = re.compile(rf"^(?:({_GOOGLE_TITLES})|Raises): *((?:\n+ +.*)+)", re.MULTILINE)
 _OPENS_WITH_SECTION = re.compile(rf"(?:{_GOOGLE_TITLES}):\n(?=\S)")
 _WRAP = re.compile(r" *\n *(?![-*•] |\d+[.)] | )")  # a line break that starts no list item
+_GOOGLE = google.GoogleParser()
 
 
 class Docs(NamedTuple):
@@ -54,5 +55,5 @@ def _parse(text: str) -> tuple[str, list[DocstringMeta]]:
         text = text.replace("\n", "\n    ")
     # The Google parser drops what it does not know, so it gets the parameters and the rest stays prose.
     entries = (section[2] for section in _GOOGLE_SECTION.finditer(text) if section[1])
-    items = [item for lines in entries for item in google.parse(f"\nArgs:{lines}").meta]
+    items = [item for lines in entries for item in _GOOGLE.parse(f"\nArgs:{lines}").meta]
     return _GOOGLE_SECTION.sub("", text), items

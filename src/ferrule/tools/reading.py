@@ -51,6 +51,8 @@ class Shape:
         return "number" in self._types
 
     def child(self, key: str | int) -> "Shape":
+        if key in self._children:
+            return self._children[key]
         slot = key if key in self._listed else None if isinstance(key, str) else -1
         if slot not in self._children:
             kind = "object" if isinstance(key, str) else "array"
@@ -136,7 +138,8 @@ def _member(option: JsonObject, key: str | int) -> Any:
 
 def _settle(value: Any, shape: Shape, depth: int) -> Any:
     if type(value) is str:
-        _check_text(value)
+        if not value.isascii():
+            _check_text(value)
         if "string" in shape.kinds:
             return value
         try:
@@ -146,30 +149,29 @@ def _settle(value: Any, shape: Shape, depth: int) -> Any:
         if _KINDS[type(decoded)] not in shape.kinds:
             return value
         value = decoded
-    if type(value) is Decimal:
-        return shape.number(value)
-    if type(value) is int and value.bit_length() > 1023 and shape.takes_floats:
+    kind = type(value)
+    if kind is int and value.bit_length() > 1023 and shape.takes_floats:
         raise BadJson("a number is too large")
-    if type(value) not in (dict, list):
-        return value
+    if kind is not dict and kind is not list:
+        return shape.number(value) if kind is Decimal else value
     if depth >= MAX_DEPTH:
         raise BadJson(f"it is nested more than {MAX_DEPTH} levels deep")
-    if type(value) is list:
+    if kind is list:
         return [_settle(item, shape.child(index), depth + 1) for index, item in enumerate(value)]
-    return {
-        _check_text(key): _settle(item, shape.child(key), depth + 1)
-        for key, item in value.items()
-        if item is not None or not shape.drops_null(key)
-    }
+    settled = {}
+    for key, item in value.items():
+        if not key.isascii():
+            _check_text(key)
+        if item is not None or not shape.drops_null(key):
+            settled[key] = _settle(item, shape.child(key), depth + 1)
+    return settled
 
 
-def _check_text(text: str) -> str:
-    if not text.isascii():
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            raise BadJson("a string holds half of a surrogate pair") from None
-    return text
+def _check_text(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise BadJson("a string holds half of a surrogate pair") from None
 
 
 def _decode(text: str) -> Any:
@@ -190,9 +192,9 @@ def _decode(text: str) -> Any:
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> JsonObject:
-    result: JsonObject = {}
-    for key, value in pairs:
-        if result.setdefault(key, value) is not value and result[key] != value:
+    result = dict(pairs)
+    for key, value in pairs if len(result) < len(pairs) else ():
+        if result[key] != value:
             raise BadJson(f"the key {key[:80]!r} is given twice, with different values")
     return result
 

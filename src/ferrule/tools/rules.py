@@ -1,9 +1,11 @@
 """A tool's `approval` and `allow` options: a constant, or a function of the call's values."""
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from ferrule.threads import call_aside
 from ferrule.tools.context import Context
 
 RuleFunction = Callable[..., bool | Awaitable[bool]]
@@ -17,16 +19,15 @@ class Rule:
         self.constant = rule if isinstance(rule, bool) else None
         self._context_at = None if isinstance(rule, bool) else _context_position(rule)
 
-    async def __call__(self, values: dict[str, Any], context: Context) -> bool:
+    async def __call__(self, values: dict[str, Any], context: Context, seconds: float) -> bool:
+        """Raises TimeoutError if there is no verdict in time."""
         if isinstance(self._rule, bool):
             return self._rule
         given: list[Any] = [dict(values)]
         if self._context_at is not None:
             given.insert(self._context_at, context)
-        verdict: Any = self._rule(*given)
-        if inspect.isawaitable(verdict):
-            verdict = await verdict
-        return bool(verdict)
+        async with asyncio.timeout(seconds):
+            return bool(await call_aside(self._rule, *given))
 
 
 def _context_position(rule: RuleFunction) -> int | None:

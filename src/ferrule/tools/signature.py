@@ -11,7 +11,7 @@ from contextlib import suppress
 from inspect import Parameter
 from typing import Annotated, Any, NotRequired, get_args, get_origin
 
-from pydantic import Field, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
+from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 from typing_extensions import TypedDict
@@ -62,6 +62,8 @@ class Signature:
         if self.schema["properties"].keys() - hints.keys():
             names = schema_of(self.adapter, by_alias=False)["properties"]
             self.aliases = dict(zip(names, self.schema["properties"], strict=False))
+        for parameter in shown:
+            self._document(parameter, hints[parameter.name])
 
     @property
     def secrets(self) -> list[str]:
@@ -78,11 +80,13 @@ class Signature:
 
     def convert(self, arguments: bytes) -> dict[str, Any]:
         """The declared types' values for valid JSON arguments, defaults included."""
-        return {**self._defaults, **self.adapter.validate_json(arguments)}
+        return {**self._defaults, **self.adapter.validator.validate_json(arguments)}
 
     def bind(self, values: dict[str, Any], context: Context) -> tuple[list[Any], dict[str, Any]]:
-        keywords: dict[str, Any] = values | dict.fromkeys(self._contexts, context)
+        keywords = values.copy()
         positional: list[Any] = []
+        for name in self._contexts:
+            keywords[name] = context
         for parameter in self._positional:
             value = keywords.pop(parameter.name)
             positional += value if parameter.kind is Parameter.VAR_POSITIONAL else [value]
@@ -129,26 +133,25 @@ class Signature:
             hint = list[hint]
         elif parameter.default is None and hint is not Any and not _is_annotated(hint):
             hint = hint | None  # `limit: int = None`
-        inner, *notes = get_args(hint) if _is_annotated(hint) else [hint]
-        inner = usable(inner)
-        texts = [note for note in notes if isinstance(note, str)]
-        if description := texts[0] if texts else self._docs.get(parameter.name):
-            notes.insert(0, Field(description=description))  # first, so that the user's own Field wins
+        hint = usable(hint)
         if isinstance(parameter.default, FieldInfo):
-            notes.append(parameter.default)
-        elif _has_plain_default(parameter):
-            notes.append(Field(json_schema_extra=functools.partial(_show_default, parameter)))
-        hint = Annotated[(inner, *notes)] if notes else inner
+            return Annotated[hint, parameter.default]
         return NotRequired[hint] if parameter.name in self._defaults else hint
 
-
-def _show_default(parameter: Parameter, schema: JsonObject) -> None:
-    if isinstance(parameter.default, str) and parameter.default and is_secret_name(parameter.name):
-        return  # `token: str = os.environ["TOKEN"]`
-    try:
-        schema["default"] = to_jsonable_python(parameter.default, inf_nan_mode="null")
-    except (PydanticSerializationError, ValueError):
-        return  # a sentinel
+    def _document(self, parameter: Parameter, hint: Any) -> None:
+        """Add the description and the default. Handing them to pydantic would double the cost of a tool."""
+        name, default = parameter.name, parameter.default
+        schema = self.schema["properties"].get(self.aliases.get(name, name))
+        if schema is None:
+            return
+        notes = get_args(hint)[1:] if _is_annotated(hint) else ()
+        text = next((note for note in notes if isinstance(note, str)), self._docs.get(name))
+        if text and not any(isinstance(note, FieldInfo) and note.description for note in (*notes, default)):
+            schema["description"] = text
+        is_secret = isinstance(default, str) and default and is_secret_name(name)  # `token: str = TOKEN`
+        if _has_plain_default(parameter) and not is_secret:
+            with suppress(PydanticSerializationError, ValueError):  # a sentinel
+                schema["default"] = to_jsonable_python(default, inf_nan_mode="null")
 
 
 def _unwrap(function: Any) -> tuple[Any, dict[str, Any]]:

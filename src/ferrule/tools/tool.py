@@ -27,6 +27,7 @@ P = ParamSpec("P", default=...)
 R = TypeVar("R", default=Any)
 Q = ParamSpec("Q", default=...)
 
+USUAL_TIMEOUT = 120
 _LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # what every provider accepts
 _LINK_FORMATS = ("uri", "url", "iri", "uri-reference", "multi-host-uri", "hostname", "ipv4", "ipv6")
 
@@ -62,7 +63,7 @@ class Tool(Generic[P, R]):
         self.is_async = _is_async(function)
         self.trusted = options.get("trusted", False)
         self.idempotent = options.get("idempotent", effect == "read")
-        self.timeout = options.get("timeout", 120)
+        self.timeout = options.get("timeout", USUAL_TIMEOUT)
         try:
             check_options(effect, options)
             self._validator = Validator(self.schema if self.signature else closed(self.schema))
@@ -175,7 +176,7 @@ class Tool(Generic[P, R]):
         encoded = to_json(arguments)
         if self.signature is None:
             return dict(from_json(encoded))
-        if reserved := self.signature.reserved.intersection(arguments):
+        if reserved := self.signature.reserved and self.signature.reserved.intersection(arguments):
             raise Invalid(f"`{min(reserved)}` is not a known key")
         try:
             return self.signature.convert(encoded)
