@@ -83,8 +83,8 @@ class ChatDecoder(Decoder):
         choice = body["choices"][0]
         message = dict(choice["message"])
         for call in message.pop("tool_calls", None) or ():
-            self._drafts.append(_Draft(extra=call.get("extra_content")))
-            self._drafts[-1].add(_piece(call))
+            piece = _piece(call)
+            self._drafts.append(_Draft(piece.id, piece.name, [piece.arguments], call.get("extra_content")))
         self.event({**body, "choices": [{**choice, "delta": message}]})
         self.end_of_events()
 
@@ -175,17 +175,21 @@ class ChatDecoder(Decoder):
         )
 
     def content(self) -> tuple[str, list[Call], JsonObject | None]:
-        calls = [Call(draft.id, draft.name, "".join(draft.arguments)) for draft in self._drafts]
-        fields: JsonObject = {
-            key: "".join(self._texts[key]) for key in _REASONING_FIELDS if key in self._texts
-        }
+        calls, extras = [], []
+        fields: JsonObject = {}
+        for draft in self._drafts:
+            calls.append(Call(draft.id, draft.name, "".join(draft.arguments)))
+            extras.append(draft.extra)
+        for key in _REASONING_FIELDS:
+            if key in self._texts:
+                fields[key] = "".join(self._texts[key])
         if self._details:
             fields["reasoning_details"] = _joined(self._details)
         if self._extra:
             fields["extra_content"] = self._extra
         native: JsonObject = {"fields": fields} if fields else {}
-        if any(draft.extra for draft in self._drafts):
-            native["extras"] = [draft.extra for draft in self._drafts]
+        if any(extras):
+            native["extras"] = extras
         return "".join(self.pieces), calls, native or None
 
 
@@ -299,7 +303,8 @@ class ChatCodec(Codec):
                 }
                 for call in calls
             ]
-            for sent, extra in zip(message["tool_calls"], native.get("extras", ()), strict=False):
+        if "extras" in native:
+            for sent, extra in zip(message.get("tool_calls", ()), native["extras"], strict=False):
                 if extra:
                     sent["extra_content"] = extra
         return [message]

@@ -26,6 +26,7 @@ from ferrule.providers.services import Service
 
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_Frames = dict[Any, tuple[bytes, bytes]]
 
 
 @dataclass(frozen=True)
@@ -55,15 +56,17 @@ class Body:
             return b"".join((self._head, messages[self._head.endswith(b"[") : self._end], self._tail))
 
 
-@dataclass
+@dataclass(slots=True)
 class _Sent:
     """One conversation as encoded so far."""
 
     conceded: Concessions
     loader: Loader | None
+    frames: _Frames  # shared by all conversations with its setup
     encoded: bytearray = field(default_factory=bytearray)  # each message with a comma before it
     count: int = 0
-    calls: dict[str, Call] = field(default_factory=dict)  # the latest reply's as sent, by their true ids
+    # Those of the latest reply's calls that were sent in another form, by their true ids.
+    changed: dict[str, Call] = field(default_factory=dict)
 
 
 class Codec(ABC):
@@ -79,7 +82,7 @@ class Codec(ABC):
         self.origin = settings.name
         self.binds_prefix = False  # a signature is refused once anything before it has changed
         self.always_streams = False
-        self._frames: WeakKeyDictionary[Setup, dict[Any, tuple[bytes, bytes]]] = WeakKeyDictionary()
+        self._frames: WeakKeyDictionary[Setup, _Frames] = WeakKeyDictionary()
 
     @abstractmethod
     def path(self, stream: bool) -> str:
@@ -131,14 +134,13 @@ class Codec(ABC):
         only_tool = request.only_tool if choice == "required" else None
         if nudge := self.nudge(request):
             choice, only_tool, more = "auto", None, [*self.user([nudge]), *more]
-        frames = self._frames.setdefault(request.setup, {})
         key = (stream, "strictness" in sent.conceded.given_up, sent.loader is not None, choice, only_tool)
-        if key not in frames:
-            frames[key] = self._frame(request.setup, *key)
-        head, tail = frames[key]
+        if key not in sent.frames:
+            sent.frames[key] = self._frame(request.setup, *key)
+        head, tail = sent.frames[key]
         if fields:
             tail = tail[:-1] + _members(fields) + b"}"
-        return Body(head, sent.encoded, _members(more) + tail)
+        return Body(head, sent.encoded, _members(more) + tail if more else tail)
 
     def nudge(self, request: Request) -> str:
         """The words that stand in for a forced choice which the model would refuse or ignore."""
@@ -190,7 +192,7 @@ class Codec(ABC):
         loader, given_up = None, conceded.given_up
         if searches(request.setup) and "loading" not in given_up and self.service.loads(self.settings.model):
             loader = self.loader(request.setup, "strictness" in given_up)
-        sent = request.memo[self] = _Sent(conceded, loader)
+        sent = request.memo[self] = _Sent(conceded, loader, self._frames.setdefault(request.setup, {}))
         return sent
 
     def _frame(
@@ -218,26 +220,30 @@ class Codec(ABC):
         return start + _members(body)[1:-1], b"]" + _members(last) + b"}"
 
     def _catch_up(self, request: Request, sent: _Sent) -> None:
-        messages = request.messages
+        messages, items = request.messages, []
         for index in range(sent.count, len(messages)):
             message = messages[index]
-            if isinstance(message, UserMessage):
-                items = self.user([p for p in message.parts if not is_blank(p)] or ["(empty message)"])
-            elif isinstance(message, Reply):
-                items = self._replay(message, request.setup, sent, signed=index >= sent.conceded.unsigned)
+            if isinstance(message, Reply):
+                items += self._replay(message, request.setup, sent, index >= sent.conceded.unsigned)
+            elif isinstance(message, UserMessage):
+                items += self.user([p for p in message.parts if not is_blank(p)] or ["(empty message)"])
             else:
-                blind = index < sent.conceded.blind
-                results = [_sendable(r, sent.calls.get(r.call.id, r.call), blind) for r in message.results]
-                items = (sent.loader or self).results(results)
-            sent.encoded += _members(items)
-            sent.count = index + 1
+                results, blind = list(message.results), index < sent.conceded.blind
+                if blind or sent.changed:
+                    results = [_sendable(r, sent.changed.get(r.call.id, r.call), blind) for r in results]
+                items += (sent.loader or self).results(results)
+        sent.encoded += _members(items)
+        sent.count = len(messages)
 
     def _replay(self, reply: Reply, setup: Setup, sent: _Sent, signed: bool) -> list[JsonObject]:
         own = reply.origin == self.origin
         native = (reply.native or {}) if own else {}
-        untouched, loading = own and signed, sent.loader is not None
-        calls = [_legal(c if untouched else as_offered(c, setup, loading), own) for c in reply.calls]
-        sent.calls = {true.id: call for true, call in zip(reply.calls, calls, strict=True)}
+        calls, sent.changed = [], {}
+        for true in reply.calls:
+            call = _legal(true if own and signed else as_offered(true, setup, sent.loader is not None), own)
+            calls.append(call)
+            if call is not true:
+                sent.changed[true.id] = call
         before = self.user([native["nudge"]]) if "nudge" in native else []
         return before + (sent.loader or self).assistant(reply.text, calls, native if signed else {})
 
@@ -267,14 +273,17 @@ def _legal(call: Call, own: bool) -> Call:
         id = "call_" + blake2b(id.encode(), digest_size=12).hexdigest()
     if not _LEGAL_NAME.fullmatch(name):
         name = "_" + re.sub(r"[^A-Za-z0-9_-]", "_", name[:63])
-    return Call(id, name, object_text(call.arguments))
+    arguments = object_text(call.arguments)
+    return (
+        call if (id, name, arguments) == (call.id, call.name, call.arguments) else Call(id, name, arguments)
+    )
 
 
 def _sendable(result: ToolResult, call: Call, blind: bool) -> ToolResult:
     if blind and result.images:
         text = "\n".join([result.content, *map(unreadable, result.images)])
         return ToolResult(call, text, result.is_error)
-    return result if call == result.call else replace(result, call=call)
+    return replace(result, call=call)
 
 
 def object_text(text: str) -> str:

@@ -20,7 +20,7 @@ _BAD_LOADING = r"(?i)defer|tool.(search|reference)|namespace"
 _BAD_SCHEMA = r"(?i)schema|grammar|\bstrict\b|response.format"
 
 
-@dataclass
+@dataclass(slots=True)
 class Concessions:
     unsigned: int = 0  # this many messages go without their reasoning
     blind: int = 0  # and this many without the images in their results

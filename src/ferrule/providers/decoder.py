@@ -133,7 +133,7 @@ class Reader:
                 take(data)
             except _MISSHAPEN as error:
                 raise _off_protocol(error) from None
-        if not all(type(piece) is str for piece in pieces[known:]):
+        if len(pieces) > known and set(map(type, pieces[known:])) != {str}:
             raise _off_protocol(TypeError("its text is not a string"))
 
 
@@ -161,8 +161,9 @@ def read_call(id: Any, name: Any, arguments: Any) -> Call:
     return Call(str(id or ""), str(name or ""), arguments)
 
 
-def count(counts: Any, *path: str) -> int:
+def count(counts: Any, key: str, inner: str | None = None) -> int:
     """A token count that may be absent or null at any level."""
-    for key in path:
-        counts = counts.get(key) if isinstance(counts, dict) else None
-    return counts if isinstance(counts, int) else 0
+    value = counts.get(key) if type(counts) is dict else None
+    if value is not None and inner:
+        return count(value, inner)
+    return value if isinstance(value, int) else 0

@@ -4,14 +4,14 @@ import asyncio
 import logging
 import os
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ferrule.core.records import Reply, Usage
 from ferrule.core.request import Request
 from ferrule.errors import ModelError
-from ferrule.providers.codec import Body, Settings
+from ferrule.providers.codec import Settings
 from ferrule.providers.decoder import Decoder, Reader
 from ferrule.providers.failures import RequestError
 from ferrule.providers.link import Link, is_http_url
@@ -20,7 +20,6 @@ from ferrule.secrets import mask
 
 if TYPE_CHECKING:
     from ferrule.providers.formats.hosting import Hosting
-    from ferrule.providers.transport import Route
 
 log = logging.getLogger("ferrule.providers")
 
@@ -95,13 +94,18 @@ class HttpModel:
         service, base = self._settings.service, self._base()
         return None if is_http_url(base) and service.is_elsewhere(base) else service.max_tools
 
-    async def respond(self, request: Request, on_text: Callable[[str], None] | None = None) -> Reply:
+    def respond(
+        self, request: Request, on_text: Callable[[str], None] | None = None
+    ) -> Coroutine[Any, Any, Reply]:
         """Return one whole reply, or raise ModelError."""
-        if self._hosting is None:
-            return await self._send(request, on_text)
-        if self._hosting.must_probe and request.setup.tools:
-            await self._probe(self._hosting)
-        return await self._hosting.respond(self._send, request, on_text)
+        return self._host(self._hosting, request, on_text) if self._hosting else self._send(request, on_text)
+
+    async def _host(
+        self, hosting: "Hosting", request: Request, on_text: Callable[[str], None] | None
+    ) -> Reply:
+        if hosting.must_probe and request.setup.tools:
+            await self._probe(hosting)
+        return await hosting.respond(self._send, request, on_text)
 
     async def _probe(self, hosting: "Hosting") -> None:
         try:
@@ -115,7 +119,7 @@ class HttpModel:
         failures = 0
         while True:
             try:
-                return await exchange.attempt(self._linked())
+                return await exchange.attempt(self._link or self._linked())
             except RequestError as raised:
                 failure = raised  # dealt with outside this block, so that no error has it as its context
             said = self._describe(failure)
@@ -160,39 +164,41 @@ class _Exchange:
         self.spent: Usage | None = None  # by responses before the last
 
     async def attempt(self, link: Link) -> Reply:
-        codec, request = link.codec, self.request
-        stream = self.on_text is not None or codec.always_streams
-        decoder = codec.decoder()
-        body = codec.encode(request, stream)
+        self._codec = codec = link.codec
+        self._stream = stream = self.on_text is not None or codec.always_streams
+        self._reader: Reader | None = None  # made with the first bytes, so a request that waits holds little
+        body = codec.encode(self.request, stream)
         for remaining in range(MAX_CONTINUATIONS, -1, -1):
-            await self._receive(link.streamed if stream else link.plain, body, Reader(decoder, stream))
+            await (link.streamed if stream else link.plain).post(body, self._take)
+            reader = self._reader or self._begin(codec.decoder())
+            reader.close()
+            decoder = self._show(reader.decoder)
             reaction = decoder.reaction()
             if reaction in ("continue", "retry"):
                 self.spent = decoder.usage() + (self.spent or Usage())
             if reaction != "continue" or not remaining:
                 break
-            body = codec.encode(request, stream, *decoder.continuation())
+            body = codec.encode(self.request, stream, *decoder.continuation())
             decoder.restart()
-        reply = codec.seal(request, decoder.reply())
+            self._begin(decoder)
+        reply = codec.seal(self.request, decoder.reply())
         return replace(reply, usage=reply.usage + self.spent) if self.spent else reply
 
-    async def _receive(self, route: "Route", body: Body, reader: Reader) -> None:
-        decoder = reader.decoder
+    def _begin(self, decoder: Decoder) -> Reader:
+        self._reader = Reader(decoder, self._stream)
+        return self._reader
 
-        def take(chunk: bytes) -> bool:
-            reader.feed(chunk)
-            self._show(decoder)
-            return decoder.done
+    def _take(self, chunk: bytes) -> bool:
+        reader = self._reader or self._begin(self._codec.decoder())
+        reader.feed(chunk)
+        return self._show(reader.decoder).done
 
-        await route.post(body, take)
-        reader.close()
-        self._show(decoder)
-
-    def _show(self, decoder: Decoder) -> None:
+    def _show(self, decoder: Decoder) -> Decoder:
         if self.on_text is not None:
             for piece in decoder.pieces[self.shown :]:
                 self.on_text(piece)
             self.shown = len(decoder.pieces)
+        return decoder
 
 
 def _backoff(failures: int) -> float:

@@ -62,21 +62,19 @@ class Route:
         session = _sessions[loop][0] if loop in _sessions else await _open_session(loop)
         deadline = asyncio.timeout(self._seconds)
         try:
-            async with (
-                deadline,
-                session.post(
+            async with deadline:
+                response = await session.post(
                     self._url,
                     data=_Payload(body),
                     headers=self._headers,
-                    timeout=_CONNECT_TIMEOUT,
                     proxy=self._proxy,
                     ssl=self._ssl,
                     allow_redirects=False,
-                ) as response,
-            ):
-                if response.status != 200:
-                    raise from_response(response.status, response.headers, await _start_of(response.content))
-                await _read(response.content, take)
+                )
+                try:
+                    await _read(response, take)
+                finally:
+                    response.release()
         except aiohttp.ClientError as error:
             lasting = isinstance(error, aiohttp.ClientSSLError | aiohttp.InvalidURL)
             said = f"the connection to {self._shown} failed: {str(error) or type(error).__name__}"
@@ -88,7 +86,10 @@ class Route:
             raise RequestError(said, retry=True) from None
 
 
-async def _read(content: aiohttp.StreamReader, take: Callable[[bytes], bool]) -> None:
+async def _read(response: aiohttp.ClientResponse, take: Callable[[bytes], bool]) -> None:
+    content = response.content
+    if response.status != 200:
+        raise from_response(response.status, response.headers, await _start_of(content))
     while chunk := await content.readany():
         if take(chunk):
             # The reply is whole. Its connection can be used again only if the body ends too.
@@ -137,7 +138,7 @@ async def _open_session(loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSessio
 async def _keep_session(loop: asyncio.AbstractEventLoop) -> _Keeper:
     """A loop closes its unfinished generators as it shuts down, which is the only such hook that it has."""
     session = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
+        connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar(), timeout=_CONNECT_TIMEOUT
     )
     try:
         yield session
