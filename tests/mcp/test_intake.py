@@ -113,7 +113,8 @@ async def test_reads_are_retried_but_a_write_of_unknown_outcome_is_not_repeated(
     async with client(tool.read(flaky, name="read"), tool.write(flaky, name="write")) as mcp:
         assert said(await mcp.call_tool("read", {"n": 1})) == "fine"
         assert said(await mcp.call_tool("write", {"n": 2, "m": 0})).startswith("Outcome unknown")
-        assert said(await mcp.call_tool("write", {"m": 0, "n": 2})).startswith("Not run")
+        for same in ({"m": 0, "n": 2}, {"n": 2}, {"n": "2", "m": None}, {"n": 2.0}):
+            assert said(await mcp.call_tool("write", same)).startswith("Not run: The outcome")
         assert said(await mcp.call_tool("write", {"n": 1})) == "fine"
     assert attempts == [1, 1, 2, 1]
 

@@ -148,11 +148,8 @@ class _Link:
             await self._open("auto")
         except Exception as error:
             # Some older servers exit when the first request is not their handshake.
-            if (
-                self.failure.done()
-                or self._config.url
-                or not isinstance(_inner(error), ConnectionClosedError)
-            ):
+            exited = self._config.command and isinstance(_inner(error), ConnectionClosedError)
+            if self.failure.done() or not exited:
                 raise
             self._transport = Transport(self._config)
             await self._open("legacy")

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from ferrule.core import messages
 from ferrule.core.events import CallEnd, CallProgress, ToolCall
 from ferrule.core.paging import page
@@ -40,6 +42,7 @@ class _Job:
     """One call. It is also the model of that call's conversation, with the call as its only reply."""
 
     call: Call
+    fingerprints: set[bytes]  # as sent, and as it would run: spellings may differ, and so may defaults
     withdrawn: asyncio.Event = field(default_factory=asyncio.Event)
     name = "mcp-client"
     context_window = 1_000_000
@@ -71,7 +74,8 @@ class Intake:
         call = Call(f"call_{os.urandom(16).hex()}", tool.name, json.dumps(arguments))
         if tool.name in self.toolbox.builtins:
             return self._read_on(tool, call)
-        job, state = _Job(call), _as_checked(tool, call)
+        state, values = _as_checked(tool, call)
+        job = _Job(call, {_fingerprint(tool, arguments), _fingerprint(tool, values or arguments)})
         ahead = [task for task, other in self._line.items() if state.checked and conflict(state, other)]
         task = asyncio.create_task(self._take(tool, job, ahead, report))
         self._line[task] = state
@@ -94,11 +98,11 @@ class Intake:
                         await asyncio.wait([earlier])
         except TimeoutError:
             return Result(call.id, messages.BUSY.format(seconds=tool.timeout), "not_run")
-        if self._unknown and _fingerprint(call) in self._unknown:
+        if job.fingerprints & self._unknown:
             return Result(call.id, _NO_APPROVER.format(reason=_UNKNOWN_BEFORE), "denied")
         result = await self._run(tool, job, report)
         if result.outcome == "unknown" and not (tool.idempotent or self._client_approves):
-            self._unknown.add(_fingerprint(call))
+            self._unknown |= job.fingerprints
         if result.whole:
             self._keep(call.id, result.whole)
         return result
@@ -138,13 +142,18 @@ class Intake:
         return Result(call.id, page(whole, source, offset, self._most))
 
 
-def _as_checked(tool: Tool, call: Call) -> CallState:
+def _as_checked(tool: Tool, call: Call) -> tuple[CallState, Any]:
     """Enough to place the call in line. The loop judges it when its turn comes, so no rule is stale."""
-    state = CallState(call, call, 0)
+    state, plain = CallState(call, call, 0), None
     with suppress(Exception):  # the loop says what is wrong with it
         arguments, values = tool.validate(call.arguments)
         state.checked = Checked(call.id, arguments, tool.effect, tool.lock_names(values))
-    return state
+        plain = to_jsonable_python(values, bytes_mode="hex", fallback=repr)
+    return state, plain
+
+
+def _fingerprint(tool: Tool, arguments: JsonObject) -> bytes:
+    return blake2b(json.dumps([tool.name, arguments], sort_keys=True).encode()).digest()
 
 
 async def _follow(stream: Stream[Any], report: Report) -> None:
@@ -154,7 +163,3 @@ async def _follow(stream: Stream[Any], report: Report) -> None:
             await report(event.text)
         elif isinstance(event, CallEnd):
             return
-
-
-def _fingerprint(call: Call) -> bytes:
-    return blake2b(json.dumps([call.name, json.loads(call.arguments)], sort_keys=True).encode()).digest()

@@ -75,19 +75,15 @@ async def serve_stdio(server: Server[Any], wire: TextIO) -> None:
 def _describe(tool: Tool, client_approves: bool) -> types.Tool:
     # A client that has the duty to ask can tell from the hints alone, so they must make it ask.
     asks = client_approves and tool.approval.constant is not False
-    pages = tool.name == "read_result"
     hints = types.ToolAnnotations(
         read_only_hint=tool.effect == "read" and not asks,
         destructive_hint=tool.effect == "irreversible" or asks,
         idempotent_hint=tool.idempotent,
-        open_world_hint=not tool.trusted or pages,
+        open_world_hint=not tool.trusted or tool.name == "read_result",
     )
+    text, meta = tool.definition.description, {PAGING: True} if tool.name == "read_result" else None
     return types.Tool(
-        name=tool.name,
-        description=tool.definition.description,
-        input_schema=tool.schema,
-        annotations=hints,
-        _meta={PAGING: True} if pages else None,
+        name=tool.name, description=text, input_schema=tool.schema, annotations=hints, _meta=meta
     )
 
 

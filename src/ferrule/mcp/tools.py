@@ -8,7 +8,6 @@ from typing import Any
 
 import mcp_types as types
 
-from ferrule.core.dispatch import DISPATCHER, SEARCH
 from ferrule.core.records import Effect
 from ferrule.errors import ToolError
 from ferrule.mcp.client import Server, leave_out
@@ -16,6 +15,7 @@ from ferrule.mcp.config import ServerConfig, blaming
 from ferrule.mcp.results import OUTCOME, error_text, value_of
 from ferrule.mcp.transports import log
 from ferrule.secrets import mask
+from ferrule.tools.builtins import builtins
 from ferrule.tools.context import Context
 from ferrule.tools.failures import Severed
 from ferrule.tools.tool import Options, Tool, legal_name
@@ -23,7 +23,6 @@ from ferrule.tools.validation import nearest
 
 Submit = Callable[[Coroutine[Any, Any, Any]], Awaitable[Any]]  # runs a call on the servers' own loop
 
-_RESERVED = ("read_result", SEARCH, DISPATCHER)
 _NAMED_PARAMETERS = {"targets": re.compile(r"^[^.]+"), "locks": re.compile(r"(?<!\{)\{([^{}.\[:!]+)")}
 
 
@@ -32,7 +31,7 @@ def make_tools(listings: Iterable[tuple[Server, list[types.Tool] | None]], submi
     made = [
         pair for server, listed in listings if listed is not None for pair in _tools(server, listed, submit)
     ]
-    uses = Counter([*_RESERVED, *(tool.name for _, tool in made)])
+    uses = Counter([*builtins(searching=True), *(tool.name for _, tool in made)])
     # All that clash are renamed, so that no name depends on the order of the servers or of their lists.
     return [
         tool if uses[tool.name] == 1 else tool.replace(name=f"{tool.name[:55]}_{_digest(origin)}")
