@@ -10,17 +10,19 @@ from pathlib import Path
 
 import pytest
 from temporalio.client import Client, WorkflowHistory
+from temporalio.converter import DataConverter
 from temporalio.worker import Replayer
 
 from ferrule import Context, tool
 from ferrule.temporal import RemoteAgent, Worker, desks
-from ferrule.temporal.connection import CONVERTER
+from ferrule.temporal.connection import Messages
 from ferrule.temporal.desks import Desk
 from ferrule.temporal.driver import WorkflowDriver
 from ferrule.temporal.workflow import ConversationWorkflow
 from tests.services import temporal_server
 from tests.temporal.support import obedient, script
 
+CONVERTER = DataConverter(payload_converter_class=Messages)
 RECORDINGS = Path(__file__).with_name("histories.json.gz")
 
 

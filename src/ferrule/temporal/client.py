@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -38,17 +38,7 @@ from ferrule.temporal import sizes
 from ferrule.temporal.connection import Store, connect, has_store, patiently
 from ferrule.temporal.driver import bare_session
 from ferrule.temporal.tracing import invocation
-from ferrule.temporal.wire import (
-    CONVERSATION,
-    QUEUE,
-    Cursor,
-    Failure,
-    News,
-    Order,
-    Start,
-    Stretch,
-    workflow_id,
-)
+from ferrule.temporal.wire import CONVERSATION, QUEUE, Cursor, Failure, News, Order, Start, Stretch
 from ferrule.tools.failures import describe
 from ferrule.tools.output import OutputType
 from ferrule.tools.tool import Tool
@@ -134,6 +124,7 @@ class RemoteConversation(Generic[T]):
 
     def __init__(self, agent: RemoteAgent[T], id: str | None, start: Start, system: str | None) -> None:
         self.id = id or os.urandom(16).hex()
+        self._workflow_id = f"ferrule/{self.id}"
         self._agent = agent
         self._start = start
         self._system = system and encodable(system)
@@ -173,8 +164,8 @@ class RemoteConversation(Generic[T]):
     async def cancel(self) -> None:
         """Stop the run, or drop its held calls. Returns once started writes have finished."""
         with self._translated():
-            handle = (await self._agent._connected()).get_workflow_handle(workflow_id(self.id))
-            with suppress(_Closed), _noticing_closure():
+            handle = (await self._agent._connected()).get_workflow_handle(self._workflow_id)
+            with _unless_closed():
                 await handle.signal("cancel")
             await self._read(None, None, until_it_stops=True)
 
@@ -217,13 +208,12 @@ class RemoteConversation(Generic[T]):
         pending = held_in(transcript)
         if not transcript.run.prompt.parts or not (pending or transcript.run.ended):
             raise FerruleError(f"conversation {self.id!r} has no run, or a newer prompt has taken its place")
-        return outcome(
-            bare_session(transcript, self.id, output=self._agent._output), pending, cast(Any, self)
-        )
+        session = bare_session(transcript, self.id, output=self._agent._output)
+        return outcome(session, pending, cast(Any, self))
 
     async def _send(self, order: Order) -> News | None:
         """None if the conversation has closed, and the order is one that it has already carried out."""
-        client, name = await self._agent._connected(), workflow_id(self.id)
+        client, name = await self._agent._connected(), self._workflow_id
         order = replace(order, has_store=has_store(client), cursor=Cursor(len(self._known), 0))
         given = [*self._start.records, *filter(None, [order.prompt])]
         sizes.require_fit("what is to be sent", sum(map(sizes.size_of, given)), order.has_store)
@@ -246,7 +236,7 @@ class RemoteConversation(Generic[T]):
                 "order", order, start_workflow_operation=start, id=order.id, result_type=News
             )
 
-        with suppress(_Closed), _noticing_closure():
+        with _unless_closed():
             news: News = await patiently(send)
             if news.stretch.failure and not news.stretch.opened:
                 raise news.stretch.failure.error()
@@ -274,10 +264,8 @@ class RemoteConversation(Generic[T]):
             for record in [*news.records, None]:
                 session.outbox = outbox if len(records) >= own.began else None
                 while outbox and notes and notes[-1].position <= len(records):
-                    note = notes.pop()
-                    outbox.put(
-                        CallProgress(note.call_id, note.text) if note.call_id else TextDelta(note.text)
-                    )
+                    text, call_id = notes[-1].text, notes.pop().call_id
+                    outbox.put(CallProgress(call_id, text) if call_id else TextDelta(text))
                 if isinstance(record, Prompt) and until_it_stops and len(records) >= own.opened > 0:
                     return session.transcript, Stretch()
                 if record:
@@ -290,7 +278,7 @@ class RemoteConversation(Generic[T]):
             news = await self._news(Cursor(len(records), news.next_note if outbox else None))
 
     async def _news(self, cursor: Cursor) -> News:
-        handle = (await self._agent._connected()).get_workflow_handle(workflow_id(self.id))
+        handle = (await self._agent._connected()).get_workflow_handle(self._workflow_id)
         query = partial(handle.query, "news", cursor, result_type=News)
         try:
             unless_cut = partial(query, reject_condition=QueryRejectCondition.NOT_COMPLETED_CLEANLY)
@@ -314,27 +302,22 @@ class RemoteConversation(Generic[T]):
             cause = error.cause if isinstance(error, WorkflowUpdateFailedError) else None
             if isinstance(cause, ApplicationError):
                 raise Failure(cause.message, cause.type or "").error() from None
-            if isinstance(error, RPCError) and error.status == RPCStatusCode.NOT_FOUND:
+            if _is_not_found(error):
                 raise ValueError(f"there is no conversation {self.id!r}: {error}") from None
             reason = describe(error.cause or error)
             raise FerruleError(f"Temporal gave no answer on conversation {self.id!r}: {reason}") from error
 
 
-class _Closed(Exception):
-    pass
-
-
 @contextmanager
-def _noticing_closure() -> Iterator[None]:
+def _unless_closed() -> Iterator[None]:
+    """Leave the block quietly if the workflow has closed."""
     try:
         yield
-    except WorkflowAlreadyStartedError:
-        raise _Closed from None
-    except WorkflowUpdateFailedError as error:
-        if getattr(error.cause, "type", None) == "AcceptedUpdateCompletedWorkflow":
-            raise _Closed from None
-        raise
-    except RPCError as error:
-        if error.status == RPCStatusCode.NOT_FOUND:
-            raise _Closed from None
-        raise
+    except TemporalError as error:
+        closed_meanwhile = getattr(error.cause, "type", None) == "AcceptedUpdateCompletedWorkflow"
+        if not (closed_meanwhile or _is_not_found(error) or isinstance(error, WorkflowAlreadyStartedError)):
+            raise
+
+
+def _is_not_found(error: TemporalError) -> bool:
+    return isinstance(error, RPCError) and error.status == RPCStatusCode.NOT_FOUND

@@ -43,7 +43,7 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(tuple[kind], config=ConfigDict(arbitrary_types_allowed=True))
 
 
-class _Messages(converter.PayloadConverter):
+class Messages(converter.PayloadConverter):
     """Plain JSON, which Temporal's web page shows. The SDK's converters build adapters for each workflow."""
 
     def to_payloads(self, values: Sequence[Any]) -> list[Payload]:
@@ -53,9 +53,6 @@ class _Messages(converter.PayloadConverter):
     def from_payloads(self, payloads: Sequence[Payload], type_hints: list[type] | None = None) -> list[Any]:
         pairs = zip(payloads, type_hints or [Any] * len(payloads), strict=False)
         return [_adapter(kind).validate_json(b"[%b]" % payload.data)[0] for payload, kind in pairs]
-
-
-CONVERTER = converter.DataConverter(payload_converter_class=_Messages)
 
 
 async def connect(server: str | Client, store: Store | None) -> Client:
@@ -69,7 +66,7 @@ async def connect(server: str | Client, store: Store | None) -> Client:
             reason = "nothing listens there" if "ConnectionRefused" in str(error) else str(error)[:300]
             raise FerruleError(mask(f"cannot reach Temporal at {server!r}: {reason}")) from None
     config = server.config()
-    own = replace(config["data_converter"], payload_converter_class=_Messages)
+    own = replace(config["data_converter"], payload_converter_class=Messages)
     if store is not None:
         driver = store if isinstance(store, converter.StorageDriver) else Folder(store)
         own = replace(

@@ -24,10 +24,6 @@ Path = tuple[str, ...]  # a call's id, after those of the calls to agents that i
 _KINDS: tuple[type[Exception], ...] = (BusyError, ValueError, TypeError, FerruleError)
 
 
-def workflow_id(conversation_id: str) -> str:
-    return f"ferrule/{conversation_id}"
-
-
 @dataclass
 class Failure:
     """An exception as data: masked, and with no traceback."""
