@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from ferrule import Agent, ToolError, tool
+from ferrule import Agent, Tool, ToolError, tool
 from ferrule.core.records import Reply, Usage
-from ferrule.providers.local.evidence import Confidence
+from ferrule.providers.local.confidence import Confidence
 from ferrule.providers.local.guided import Step
 
 
@@ -215,3 +215,90 @@ def test_the_declared_effect_and_not_the_name_says_what_may_be_tried():
     calls, bodies, _ = run("Which books has Ana?", *script, tools=tools)
     assert calls == [card, LOANS]
     assert "card_of" in bodies[1]["grammar"] and "get_rid_of" not in bodies[1]["grammar"]
+
+
+def first_call(question, arguments, properties, required=(), odds=None, name="find_book", effect="read"):
+    """The arguments that the tool gets, if it is called, when the model writes these."""
+    schema = {"type": "object", "properties": properties, "required": list(required)}
+    got = []
+    definition = {"name": name, "description": "Do it.", "input_schema": schema}
+    only = Tool.from_json(definition, lambda **given: got.append(given), effect=effect)
+    Agent(Guided([(name, arguments)], "Done.", odds=odds), [only], max_steps=1).run_sync(question)
+    return got[0] if got else None
+
+
+@pytest.mark.parametrize(
+    ("question", "extra", "odds", "stays"),
+    [
+        ("Find Emma.", {"year": 1815}, {}, False),
+        ("Find Emma.", {"shelf": "Novels"}, {}, False),
+        ("Find Emma.", {"with_cover": True}, {}, False),
+        ("Find Emma.", {"shelf": "Emma"}, {}, False),
+        ("Find Emma.", {"year": 1815}, {"1815": 1}, False),  # it doubted whether to give a year at all
+        ("Find the first Emma.", {"year": 1815}, {"1815": 0.9, "year": 0.9}, True),
+        ("Find Emma, of 1815.", {"year": 1815}, {}, True),
+        ("Find Emma, of its first year.", {"year": 1815}, {}, True),
+        ("Find Emma and show its cover.", {"with_cover": True}, {}, True),
+    ],
+)
+def test_an_optional_argument_needs_a_ground(question, extra, odds, stays):
+    properties = {key: {} for key in ("title", "year", "shelf", "with_cover")}
+    got = first_call(question, {"title": "Emma"} | extra, properties, ["title"], odds)
+    assert got == {"title": "Emma"} | (extra if stays else {})
+
+
+@pytest.mark.parametrize(
+    ("question", "written", "used"),
+    [
+        ("Find Q840.", "K840", "Q840"),
+        ("Find q-840.", "Q840", "Q840"),
+        ("Find Q840.", "Z840", None),
+        ("Find Q840 or R840.", "K840", None),
+        ("Find Q840.", "Q841", None),
+        ("Find Q840.", "Q84", None),
+    ],
+)
+def test_a_code_is_copied_whole_or_not_used(question, written, used):
+    properties = {"code": {"type": "string", "description": "Such as K100."}}
+    assert first_call(question, {"code": written}, properties, ["code"]) == (used and {"code": used})
+
+
+@pytest.mark.parametrize(
+    ("question", "text", "written", "used"),
+    [
+        ("Take 7% off.", "In percent.", 0.07, 7),
+        ("Take 7 percent off.", "As a fraction.", 7, 0.07),
+        ("Take 2.5% off.", "Between 0 and 1.", 2.5, 0.025),
+        ("Take 7% off.", "In percent.", 7, 7),
+        ("Take 7% off.", "The discount.", 7, 7),
+        ("Take 7% off.", "In percent, such as 0.5.", 7, 7),
+        ("Take 7% off for 7 years.", "Years, such as 0.5.", 7, 7),
+        ("Take 0.5% or 50% off.", "In percent.", 0.5, 0.5),
+    ],
+)
+def test_a_percentage_takes_the_scale_that_its_parameter_states(question, text, written, used):
+    properties = {"off": {"type": "number", "description": text}}
+    assert first_call(question, {"off": written}, properties, ["off"]) == {"off": used}
+
+
+@pytest.mark.parametrize(
+    ("question", "note", "odds", "effect", "made"),
+    [
+        ("Emma, please.", "Emma", {}, "write", True),
+        ("Emma, please.", "Emma", {"<": 0.8}, "write", False),
+        ("Emma, please.", "Thanks", {}, "write", False),
+        ("Emma, please.", "Thanks", {}, "read", True),
+        ("Reserve Emma.", "Emma", {"<": 0.8}, "write", True),
+        ("Reserve Emma.", "Thanks", {}, "write", True),
+        ("Reserve Emma.", "Emma", {"reserve": 0.01}, "read", False),
+    ],
+)
+def test_a_tool_that_the_model_barely_chose_is_not_called(question, note, odds, effect, made):
+    arguments = {"title": "Emma", "note": note}
+    got = first_call(question, arguments, {"title": {}, "note": {}}, arguments, odds, "reserve", effect)
+    assert got == (arguments if made else None)
+
+
+def test_a_call_that_the_list_repeats_is_made_once():
+    close = ("close_account", {"name": "Ana"})
+    assert run("Close Ana's account.", [close, close], [], " Closed.", tools=[close_account])[0] == [close]

@@ -1,9 +1,8 @@
 """Cheap checks on a small model's calls. Asked, it approves of them all, but its mistakes leave traces."""
 
 import json
-import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,7 +12,6 @@ from pydantic_core import from_json
 from ferrule.core.records import Call, Definition
 from ferrule.core.request import ToolResult
 from ferrule.providers.codec import object_text
-from ferrule.providers.local.engine import Piece
 
 _COMMON = frozenset(
     "a about all an and any are as at be by can do does for from get give given has have how i if in is it "  # noqa: SIM905
@@ -25,10 +23,9 @@ _TEACHING = re.compile(
     r"(?i)\b(?:such as|like|e\.g|example|format|form|pattern|must|should|expected|use|write)\b"
 )
 _MOST_CHOICES = 100
-_SURE = 2 / 3  # twice as likely as all that the model might have written instead
-_WILLING = 0.9  # probability of calling at all
-_NUMBER = r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"
-_SCALAR = re.compile(rf'"(?:\\.|[^"\\])*"(?P<key>:)?|{_NUMBER}')
+NUMBER = r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"
+PERCENTAGE = re.compile(r"(?i)(?<![\d.,])(\d+(?:\.\d+)?) ?(?:%|per ?cent)")
+CODE = re.compile(r"\b(?P<letters>[A-Za-z]+)[-_]?(?P<digits>\d+)\b")
 _EXAMPLE = re.compile(r"(?i)\b(?:such as|like|for example|example:|e\.g\.),? \S+")
 
 
@@ -64,42 +61,19 @@ def is_rewriting(old: str, new: str, failure: ToolResult, only_reads: bool) -> b
 def values(call: Call, tool: Definition) -> list[str]:
     """What the model had to find for this call: its required strings and numbers, bar fixed choices."""
     arguments = json.loads(call.arguments)
-    leaves = (_spelling(leaf) for key in _inputs(tool) for leaf in _leaves(arguments.get(key)))
-    return [leaf for leaf in leaves if words(leaf)]
+    return spellings([arguments.get(key) for key in _inputs(tool)])
 
 
-class Confidence:
-    """The model's probabilities as it wrote a list of calls.
-
-    It is sure of what it works out, such as JPY for yen, and unsure of what it makes up.
-    """
-
-    def __init__(self, pieces: Sequence[Piece] = ()) -> None:
-        self._of_calling = pieces[0][1] if pieces else 0.0  # it declines, or not, with its first token
-        self._of_value: dict[str, float] = {}
-        owners = [number for number, (text, _) in enumerate(pieces) for _ in text]
-        for match in _SCALAR.finditer("".join(text for text, _ in pieces)):
-            if not match["key"]:
-                quoted = match[0].startswith('"')
-                involved = set(owners[match.start() + quoted : match.end() - quoted])
-                chance = math.prod(pieces[number][1] for number in involved)
-                # Only a value's first place counts, since the model copies its own guesses with confidence.
-                self._of_value.setdefault(_spelling(json.loads(match[0])), chance)
-
-    @property
-    def wavered(self) -> bool:
-        return self._of_calling < _WILLING
-
-    def is_sure_of(self, values: Iterable[str]) -> bool:
-        """Of calling at all, and of all these values together."""
-        return self._of_calling * math.prod(self._of_value.get(value, 0) for value in set(values)) >= _SURE
+def spellings(value: Any) -> list[str]:
+    """The strings and numbers in a JSON value."""
+    return [text for text in map(spelling, _leaves(value)) if words(text)]
 
 
 def is_number(value: str) -> bool:
-    return re.fullmatch(_NUMBER, value) is not None
+    return re.fullmatch(NUMBER, value) is not None
 
 
-def _spelling(value: str | float) -> str:
+def spelling(value: str | float) -> str:
     return str(value).removesuffix(".0")
 
 
@@ -137,12 +111,20 @@ class Source:
     """Text that a value may have come from."""
 
     def __init__(self, *texts: str) -> None:
-        text = "\n".join(texts)
-        self._words = words(text)
-        self._squeezed = _squeezed(text)
+        self.text = "\n".join(texts)
+        self.fractions = {float(whole): float(f"{whole}e-2") for whole in PERCENTAGE.findall(self.text)}
+        self._words = words(self.text)
+        self._squeezed = _squeezed(self.text)
 
     def holds(self, value: str) -> bool:
-        """Loosely: one shared word will do, since models complete and reformat what they copy."""
+        """Loosely: one shared word will do, since models complete and reformat what they copy.
+
+        A code must be there whole: K840 is not Q840.
+        """
+        if code := CODE.fullmatch(value):
+            return bool(re.search(rf"(?i)(?<![a-z]){code['letters']}[\W_]*{code['digits']}(?!\d)", self.text))
+        if is_number(value) and float(value) in self.fractions.values():
+            return True
         whole = _squeezed(value)
         distinctive = len(whole) > 3 or not whole.isascii()
         return bool(words(value) & self._words) or (distinctive and whole in self._squeezed)
@@ -153,7 +135,11 @@ def _squeezed(text: str) -> str:
 
 
 def topic(tool: Definition) -> set[str]:
-    return words(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", f"{tool.name} {tool.description}"))
+    return name_words(f"{tool.name} {tool.description}")
+
+
+def name_words(name: str) -> set[str]:
+    return words(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", name))
 
 
 def mentions(text: str, topic: set[str]) -> bool:

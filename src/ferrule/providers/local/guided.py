@@ -20,15 +20,17 @@ from ferrule.providers.formats.model import OnText
 from ferrule.providers.formats.parser import Parser
 from ferrule.providers.formats.table import FORMATS
 from ferrule.providers.local import grammar
+from ferrule.providers.local.arguments import tidied
+from ferrule.providers.local.confidence import Confidence
 from ferrule.providers.local.engine import Engine, Piece
 from ferrule.providers.local.evidence import (
-    Confidence,
     Source,
     fed_from,
     is_number,
     is_rewriting,
     mentions,
     misformatted,
+    name_words,
     topic,
     values,
     without_examples,
@@ -96,7 +98,8 @@ class Step:
 
     async def _begin(self) -> Reply | None:
         """Run the calls whose input is at hand. The rest wait for what those find."""
-        proposed = await self._propose(self._named(self._tools))
+        proposed = self._new(await self._propose(self._named(self._tools)))
+        proposed = self._in_order(proposed, lambda call: self._confidence.chose(call.name))
         kept = self._in_order(proposed, self._is_founded)
         ready = {call.name for call in kept if self._is_grounded(call) and self._is_plausible(call)}
         now = self._in_order(kept, lambda call: call.name in ready)
@@ -202,11 +205,15 @@ class Step:
         return not own or (self._is_worked_out(call) and not any(value in examples for value in own))
 
     def _is_founded(self, call: Call) -> bool:
-        """A guess, such as a mail's subject, may stand beside a given input. A write's number may not."""
-        own = self._own_inputs(call)
+        """A guess, such as a mail's subject, may stand beside a given input. A write's number may not.
+
+        A write that nobody has named needs a model that neither guesses nor wavers.
+        """
+        own, writes = self._own_inputs(call), call.name not in self._lookups
+        unasked = writes and not mentions(self._known.text, name_words(call.name))
         if not own or self._is_worked_out(call):
-            return True
-        if self._confidence.wavered or (call.name not in self._lookups and any(map(is_number, own))):
+            return not (unasked and self._confidence.wavered)
+        if unasked or self._confidence.wavered or (writes and any(map(is_number, own))):
             return False
         return any(map(self._heard.holds, values(call, self._tools[call.name])))
 
@@ -242,7 +249,11 @@ class Step:
         if parser.cut:
             raise _CutOff(replace(reply, text="", calls=tuple(parser.calls), stop="truncated"))
         self._confidence = Confidence(pieces if parser.calls else ())
-        return [call for call in parser.calls[len(made) :] if call.name in self._tools]
+        calls = [call for call in parser.calls[len(made) :] if call.name in self._tools]
+        return [
+            tidied(call, self._tools[call.name], self._known, self._confidence, parser.calls)
+            for call in calls
+        ]
 
     def _task(self, hints: bool) -> str:
         """The question first, so that the prompt grows from step to step and its prefix is reused."""
