@@ -23,7 +23,7 @@ def bench():
 @pytest.mark.parametrize("contender", ["ferrule", "floor"])
 @pytest.mark.parametrize(
     "job",
-    [Job(Script(steps=3, tools=128), 4, "together"), Job(Script(steps=1, words=50), 2, "streamed")],
+    [Job(Script(steps=3, tools=128), 4, "together"), Job(Script(steps=1, words=50), 2, "streamed", 0.01)],
     ids=["calls", "stream"],
 )
 def test_a_contender_does_the_work_and_is_measured(bench, contender, job):
@@ -40,9 +40,14 @@ def test_a_contender_does_the_work_and_is_measured(bench, contender, job):
     ],
 )
 async def test_the_server_refuses_other_work_than_the_script_asks(bench, built, complaint, tally):
+    script = Script(steps=2)
+    await with_ferrule.Contender(bench.url, script.functions()).run(
+        json.dumps(script)
+    )  # it knows these tools
+    bench.tally()
     contender = with_ferrule.Contender(bench.url, built.functions())
     with pytest.raises(ModelError, match=complaint):
-        await contender.run(json.dumps(Script(steps=2)))
+        await contender.run(json.dumps(script))
     assert bench.tally() == tally
 
 

@@ -49,10 +49,11 @@ class Bench:
         whole_cpu, tally = _children_cpu() - before, self.tally()
         if done.returncode:
             raise RuntimeError(f"{contender} failed:\n{done.stderr[-3000:]}")
-        steps = sum(script.steps for script in job.warm_up + job.scripts)
+        sample = json.loads(done.stdout.splitlines()[-1])
+        steps = sum(script.steps for script in job.warm_up + job.scripts * sample.pop("batches"))
         if tally != {"answered": steps}:
             raise RuntimeError(f"{contender} should have made {steps} requests, but the server has {tally}")
-        return json.loads(done.stdout.splitlines()[-1]) | {"whole_cpu": whole_cpu}
+        return sample | {"whole_cpu": whole_cpu}
 
     def tally(self) -> dict[str, int]:
         """The requests that were answered and refused since the last tally."""

@@ -17,6 +17,7 @@ class Job(NamedTuple):
     script: Script
     runs: int = 1
     mode: Literal["cold", "in turn", "together", "streamed"] = "in turn"
+    least_cpu: float = 0  # seconds; the runs are repeated until they have used as much
 
     @property
     def warm_up(self) -> list[Script]:
@@ -49,16 +50,17 @@ async def measure(name: str, job: Job) -> dict[str, float]:
     scripts = job.scripts
     if job.warm_up:
         gc.collect()  # or a full collection that the imports made due could fall into a short measurement
-    start = time.process_time()
-    if job.mode == "together":
-        await asyncio.gather(*(perform(contender, job.mode, script) for script in scripts))
-    else:
-        for script in scripts:
-            await perform(contender, job.mode, script)
-    cpu = time.process_time() - start
+    start, cpu, batches = time.process_time(), 0.0, 0
+    while not batches or cpu < job.least_cpu:
+        if job.mode == "together":
+            await asyncio.gather(*(perform(contender, job.mode, script) for script in scripts))
+        else:
+            for script in scripts:
+                await perform(contender, job.mode, script)
+        cpu, batches = time.process_time() - start, batches + 1
     if hasattr(contender, "close"):
         await contender.close()
-    return {"cpu": cpu, "memory": peak_bytes()}
+    return {"cpu": cpu / batches, "batches": batches, "memory": peak_bytes()}
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ It prints its port, and serves until its standard input closes.
 """
 
 import asyncio
+import json
 import re
 import sys
 from collections import Counter
@@ -22,16 +23,41 @@ class WrongRequestError(Exception):
     pass
 
 
-def check(body: dict) -> tuple[Script, int]:
+class Offers:
+    """Reads each list of tools once. Or 128 tools would mean a longer wait, which costs any client CPU."""
+
+    def __init__(self) -> None:
+        self._encoded, self._count = b"[]", 0
+
+    def split(self, raw: bytes) -> tuple[int, dict]:
+        """The number of tools that a request offers, and the rest of it."""
+        start = raw.index(b"[", raw.index(b'"tools":'))
+        if not raw.startswith(self._encoded, start):
+            text = raw[start:].decode()
+            tools, end = json.JSONDecoder().raw_decode(text)
+            self._encoded, self._count = text[:end].encode(), _count_tools(tools)
+        body = from_json(b"%b[]%b" % (raw[:start], raw[start + len(self._encoded) :]))
+        if body["tools"]:
+            raise WrongRequestError("its tools are not where they belong")
+        return self._count, body
+
+
+def _count_tools(tools: list[dict]) -> int:
+    offered = {each["function"]["name"]: each["function"]["parameters"] for each in tools}
+    offered.pop(_BUILT_IN, None)
+    if offered.keys() != set(map(tool_name, range(len(offered)))):
+        raise WrongRequestError("a tool is missing or unknown")
+    if any(schema["properties"].keys() != {"city", "days", "unit"} for schema in offered.values()):
+        raise WrongRequestError("a tool lacks its parameters")
+    return len(offered)
+
+
+def check(tools: int, body: dict) -> tuple[Script, int]:
     """The request's script and step, if it offers every tool and holds the whole, right history."""
     prompt, *history = (each for each in body["messages"] if each["role"] not in ("system", "developer"))
     script = Script(*from_json(prompt["content"]))
-    offered = {each["function"]["name"]: each["function"]["parameters"] for each in body["tools"]}
-    offered.pop(_BUILT_IN, None)
-    if offered.keys() != set(map(tool_name, range(script.tools))):
-        raise WrongRequestError(f"{len(offered)} tools are offered in place of the {script.tools} expected")
-    if any(schema["properties"].keys() != {"city", "days", "unit"} for schema in offered.values()):
-        raise WrongRequestError("a tool lacks its parameters")
+    if tools != script.tools:
+        raise WrongRequestError(f"{tools} tools are offered in place of the {script.tools} expected")
     size = 1 + script.calls
     for step, start in enumerate(range(0, len(history), size)):
         _check_turn(script, step, *history[start : start + size])
@@ -102,6 +128,7 @@ async def _stream(request: web.BaseRequest, events: list[bytes], pace: float) ->
 class Server:
     def __init__(self) -> None:
         self._tally: Counter[str] = Counter()
+        self._offers = Offers()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         if request.path == "/tally":
@@ -109,13 +136,14 @@ class Server:
             return web.json_response(tally)
         raw = await request.content.read()
         try:
-            body = from_json(raw)
-            script, step = check(body)
+            tools, body = self._offers.split(raw)
+            script, step = check(tools, body)
         except (WrongRequestError, LookupError, TypeError, ValueError) as error:
             self._tally["refused"] += 1
             return web.json_response({"error": {"message": repr(error)}}, status=400)
         self._tally["answered"] += 1
-        await asyncio.sleep(script.latency)
+        if script.latency:
+            await asyncio.sleep(script.latency)
         tokens = len(raw) // 4
         usage = {"prompt_tokens": tokens, "completion_tokens": 20, "total_tokens": tokens + 20}
         if body.get("stream"):
