@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from typing import Any
 
 from ferrule.core.content import Image
 from ferrule.core.records import Hold, JsonObject, Outcome
@@ -69,14 +70,10 @@ def held_in(transcript: Transcript, path: str = "") -> list[ToolCall]:
     return held
 
 
-def copied(arguments: JsonObject) -> JsonObject:
-    return {key: _copy(value) for key, value in arguments.items()}
-
-
-def _copy(value: object) -> object:
+def copied(value: Any) -> Any:
     if isinstance(value, dict):
-        return copied(value)
-    return [_copy(item) for item in value] if isinstance(value, list) else value
+        return {key: copied(item) for key, item in value.items()}
+    return [copied(item) for item in value] if isinstance(value, list) else value
 
 
 @dataclass(slots=True)  # not frozen: that would double the cost of the most frequent event

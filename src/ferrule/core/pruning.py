@@ -73,9 +73,8 @@ def summarised(transcript: Transcript, step: Summarise, reply: Reply | None) -> 
 
 def describe_call(state: CallState) -> str:
     arguments = " ".join(state.call.arguments[:100].split()) + "…" * (len(state.call.arguments) > 100)
-    return (
-        f"{state.call.id} {state.call.name[:64]} {arguments} {state.result.outcome if state.result else ''}"
-    )
+    outcome = state.result.outcome if state.result else ""
+    return f"{state.call.id} {state.call.name[:64]} {arguments} {outcome}"
 
 
 def _start_of_recent(entries: list[Message], allowance: float) -> int:

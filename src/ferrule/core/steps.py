@@ -50,35 +50,27 @@ class Judge:
     text: str
 
 
-@dataclass(slots=True)
-class Append:
-    records: list[Record]
-
-
 class Wait:
     """For a running call or a person."""
 
 
-class Finished:
-    pass
-
-
-Step = Ask | Summarise | Check | Launch | Judge | Append | Wait | Finished
+# Records are to be appended as they are. None means that the run has ended.
+Step = Ask | Summarise | Check | Launch | Judge | Wait | list[Record] | None
 
 
 def next_step(transcript: Transcript, limits: Limits, launched: Container[str], out_of_time: bool) -> Step:
     run = transcript.run
     if run.ended:
-        return Finished()
+        return None
     reply = run.reply
     if transcript.turn and reply:
         return _next_in_turn(transcript.turn, _veto(run, reply, out_of_time), launched)
     if reply and (run.limit or not reply.calls or reply.stop == "refused"):
         return _ending(run, reply)
     if not run.limit and (reason := OUT_OF_TIME if out_of_time else _limit_reached(run, limits)):
-        return Append([LimitReached(reason)])
+        return [LimitReached(reason)]
     if pruning := next_pruning(transcript, limits.context):
-        return pruning if isinstance(pruning, Summarise) else Append([pruning])
+        return pruning if isinstance(pruning, Summarise) else [pruning]
     if run.limit:
         return Ask(transcript.view.request("none"))
     if run.steps == 0 or run.prompt.tool_choice == "none":  # a forced choice lasts one turn
@@ -98,7 +90,7 @@ def conclude(run: Progress, problem: str | None) -> Record:
 def _next_in_turn(turn: Turn, veto: str | None, launched: Container[str]) -> Step:
     refusals = {key: veto for key, state in turn.open.items() if not state.started} if veto else turn.doomed
     if refusals:
-        return Append([unrun(turn.open[call_id], text) for call_id, text in refusals.items()])
+        return [unrun(turn.open[call_id], text) for call_id, text in refusals.items()]
     if turn.unchecked:
         return Check(list(turn.unchecked.values()))
     ready = [state for call_id, state in turn.ready.items() if call_id not in launched]
@@ -116,11 +108,11 @@ def _veto(run: Progress, reply: Reply, out_of_time: bool) -> str | None:
 
 def _ending(run: Progress, reply: Reply) -> Step:
     if reply.stop == "refused":
-        return Append([Ended("refused", answered=False, reason=reply.detail or reply.text)])
+        return [Ended("refused", answered=False, reason=reply.detail or reply.text)]
     if run.limit and (reply.calls or reply.stop == "truncated" or not reply.text.strip()):
-        return Append([Ended("limit", answered=False, reason=run.limit)])
+        return [Ended("limit", answered=False, reason=run.limit)]
     if reply.stop == "truncated":
-        return Append([Ended("truncated", answered=False, reason=reply.detail)])
+        return [Ended("truncated", answered=False, reason=reply.detail)]
     return Judge(reply.text)
 
 

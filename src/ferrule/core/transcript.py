@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from ferrule.core import messages
-from ferrule.core.delegation import DelegatedEvidence
 from ferrule.core.dispatch import DISPATCHER, searches, unwrapped
-from ferrule.core.guard.evidence import Evidence
+from ferrule.core.guard.evidence import DelegatedEvidence, Evidence
 from ferrule.core.records import (
     Approved,
     CallRecord,
@@ -73,9 +72,8 @@ class Transcript:
 
     def unknown_before(self, tool: str, arguments: JsonObject) -> str | None:
         """The call of unknown outcome that this one may be repeating."""
-        if not self.uncertain:
-            return None
-        return self.uncertain.get(tool) or self.uncertain.get(_repeat_key(tool, arguments))
+        known = self.uncertain
+        return (known.get(tool) or known.get(_repeat_key(tool, arguments))) if known else None
 
     def append(self, record: Record) -> None:
         """Raises ValueError for a record that would break the pairing of calls and results."""

@@ -68,19 +68,16 @@ class Conversation(Generic[T]):
 
     async def resume(self, *, deps: Any = None, **decisions: Unpack[Decisions]) -> Run[T]:
         """Go on after a pause, or with no decisions after a crash, a cancel or a ModelError."""
-        return await self._drive(self._decided(decisions), deps)
+        return await self._drive(partial(self._take, by_call(**decisions)), deps)
 
     def resume_sync(self, *, deps: Any = None, **decisions: Unpack[Decisions]) -> Run[T]:
         return wait_for(self.resume(deps=deps, **decisions))
 
     def resume_stream(self, *, deps: Any = None, **decisions: Unpack[Decisions]) -> Stream[Run[T]]:
-        return Stream(partial(self._drive, self._decided(decisions), deps))
+        return Stream(partial(self._drive, partial(self._take, by_call(**decisions)), deps))
 
     def _prompted(self, prompt: PromptLike, tool_choice: str | Tool) -> _Opening:
         return partial(self._begin, make_prompt(prompt, tool_choice, self._session.toolbox.own))
-
-    def _decided(self, decisions: Decisions) -> _Opening:
-        return partial(self._take, by_call(**decisions))
 
     async def _begin(self, prompt: Prompt, _: Driver) -> None:
         self._close_open_calls(messages.SUPERSEDED)

@@ -14,18 +14,7 @@ from ferrule.core.content import encodable
 from ferrule.core.pruning import Summarise, next_pruning, summarised
 from ferrule.core.records import Call, Ended, Overflowed, Reply
 from ferrule.core.request import Request
-from ferrule.core.steps import (
-    OUT_OF_TIME,
-    Append,
-    Ask,
-    Check,
-    Finished,
-    Judge,
-    Launch,
-    Wait,
-    conclude,
-    next_step,
-)
+from ferrule.core.steps import OUT_OF_TIME, Ask, Check, Judge, Launch, Wait, conclude, next_step
 from ferrule.core.turn import CallState
 from ferrule.errors import JournalError, ModelError
 from ferrule.runtime.decisions import Approver
@@ -127,12 +116,12 @@ class Driver:
                         self._launch(state)
                 case Judge(text):
                     session.record(conclude(transcript.run, await self._problem_with(text)))
-                case Append(records):
-                    for record in records:
+                case list():
+                    for record in step:
                         session.record(record)
                 case Summarise():
                     await self._summarise(step)
-                case Finished():
+                case None:
                     return
 
     async def _ask(self, request: Request) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import math
 import random
 import time
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from typing import Any
 
 from ferrule.core import messages
 from ferrule.core.closing import cut_off, in_doubt, unrun
-from ferrule.core.content import encodable
+from ferrule.core.content import Image, encodable
 from ferrule.core.events import CallProgress, copied
 from ferrule.core.paging import page
 from ferrule.core.records import Interrupted, JsonObject, Outcome, Result, Started
@@ -66,12 +67,9 @@ class Execution:
         self._on_end(self)
 
     def _cut_off(self, cause: str, not_run: str) -> Result:
-        # The intent to start is recorded a moment before the function is entered.
-        return (
-            cut_off(self.state, cause, not_run, self._seconds)
-            if self._entered
-            else unrun(self.state, not_run)
-        )
+        if not self._entered:  # the intent to start is recorded a moment before the function is entered
+            return unrun(self.state, not_run)
+        return cut_off(self.state, cause, not_run, self._seconds)
 
     @property
     def _seconds(self) -> float:
@@ -186,7 +184,8 @@ class Execution:
                 kind = transience(error)
                 self._may_have_taken_effect |= kind == "lost" and self.state.writes
                 wait = None if isinstance(error, Severed) else next(waits, None)
-                if kind is None or wait is None or self._context.cancelled or not self._has_time_for(wait):
+                left = (self._tool.timeout or math.inf) - self._seconds
+                if kind is None or wait is None or wait >= left or self._context.cancelled:
                     raise
                 log.info("call %r failed with %s; trying again", self.state.call.id, type(error).__name__)
             else:
@@ -195,9 +194,6 @@ class Execution:
             await asyncio.sleep(wait * random.uniform(0.75, 1))
             assert self.state.checked is not None
             values = self._tool.convert(self.state.checked.arguments)  # the attempt may have changed them
-
-    def _has_time_for(self, wait: float) -> bool:
-        return self._tool.timeout is None or self._seconds + wait < self._tool.timeout
 
     async def _attempt(self, values: dict[str, Any]) -> Any:
         if self._tool.is_async:
@@ -241,9 +237,7 @@ class Execution:
             self._session.note_exception(self.state, "encoding the result", error)
             text = f"The tool ran, but its value (a {type(value).__name__}) cannot be shown as JSON."
             return Result(call_id, text, seconds=self._seconds)
-        # A hook may have swallowed the failure, but it cannot make the outcome known.
-        result = self._capped(text, "unknown" if self._may_have_taken_effect else "ok", outside)
-        return replace(result, images=images) if images else result
+        return self._capped(text, "ok", outside, images)
 
     def _failure(self, error: BaseException) -> Result:
         if isinstance(error, ToolError):
@@ -256,12 +250,14 @@ class Execution:
             text = messages.UNKNOWN.format(cause=text)
         elif self._took_effect:
             text = f"The call ran and took effect, so do not repeat it. Handling its result failed: {text}"
-        return self._capped(text, "unknown" if self._may_have_taken_effect else "error", outside)
+        return self._capped(text, "error", outside)
 
-    def _capped(self, whole: str, outcome: Outcome, outside: bool) -> Result:
+    def _capped(self, whole: str, outcome: Outcome, outside: bool, images: tuple[Image, ...] = ()) -> Result:
+        # A hook may have swallowed a failure, but it cannot make the outcome known.
+        outcome = "unknown" if self._may_have_taken_effect else outcome
         call_id, most = self.state.call.id, self._session.settings.max_result_chars
         text, rest = (whole, None) if len(whole) <= most else (page(whole, call_id, 0, most), whole)
-        return Result(call_id, text, outcome, (), rest, outside, self._tool.trusted, self._seconds)
+        return Result(call_id, text, outcome, images, rest, outside, self._tool.trusted, self._seconds)
 
     def _on_progress(self, text: str) -> None:
         event = CallProgress(self.state.call.id, encodable(str(text)))

@@ -54,11 +54,10 @@ class Outbox:
             reader.set_result(None)
 
     def close(self) -> None:
-        if self.task and not self.closed and not self.task.done():
-            self.closed = True
+        was_closed, self.closed = self.closed, True
+        if self.task and not was_closed and not self.task.done():
             with suppress(RuntimeError):  # the loop has closed
                 self.task.get_loop().call_soon_threadsafe(self.task.cancel)
-        self.closed = True
 
 
 class Stream(Generic[T]):

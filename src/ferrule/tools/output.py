@@ -4,12 +4,11 @@ import re
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter
-from pydantic_core import ValidationError, to_json
 from typing_extensions import TypedDict
 
 from ferrule.tools.hints import usable
 from ferrule.tools.schemas import schema_of
-from ferrule.tools.validation import Validator, explain_conversion
+from ferrule.tools.validation import Validator, convert
 
 _FENCED = re.compile(r"```(?:json)?\s*\n(.*)\n\s*```", re.DOTALL)
 
@@ -32,8 +31,5 @@ class OutputType:
     def read(self, text: str) -> Any:
         """Raises Invalid. Models without native structured output like to fence their JSON."""
         fenced = _FENCED.fullmatch(text.strip())
-        try:
-            value = self._adapter.validate_json(to_json(self._validator.read(fenced[1] if fenced else text)))
-        except ValidationError as error:
-            raise explain_conversion(error) from None
+        value = convert(self._adapter, self._validator.read(fenced[1] if fenced else text))
         return value["value"] if self._wrapped else value

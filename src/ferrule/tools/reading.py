@@ -32,10 +32,6 @@ class BadJson(ValueError):
     """The text is not JSON that can be read in just one way."""
 
 
-def read_json(text: str, shape: "Shape") -> Any:
-    return _settle(_decode(text), shape, 0)
-
-
 class Shape:
     """What a schema may allow at one place. When in doubt it allows more, and so repairs less."""
 
@@ -45,10 +41,10 @@ class Shape:
         self._children: dict[str | int | None, Shape] = {}
         self._types = {name for option in self._options for name in _types_of(option)}
         self.kinds = {"number" if name == "integer" else name for name in self._types}
+        self.takes_floats = "number" in self._types
 
-    @property
-    def takes_floats(self) -> bool:
-        return "number" in self._types
+    def read(self, text: str) -> Any:
+        return _settle(_decode(text), self, 0)
 
     def child(self, key: str | int) -> "Shape":
         if key in self._children:

@@ -22,6 +22,7 @@ from ferrule.tools.context import Context
 from ferrule.tools.docstrings import read_docstring
 from ferrule.tools.hints import UNIONS, usable
 from ferrule.tools.schemas import schema_of
+from ferrule.tools.validation import Invalid, convert
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
@@ -56,11 +57,11 @@ class Signature:
         self._defaults |= {p.name: () for p in shown if p.kind is Parameter.VAR_POSITIONAL}
         self._positional = _passed_by_position(self._parameters)
         # With **kwargs, these would otherwise reach the function from the model.
-        self.reserved = frozenset((*self._bound, *self._contexts))
-        self.adapter, self.schema = self._build(shown, hints)
+        self._reserved = frozenset((*self._bound, *self._contexts))
+        self._adapter, self.schema = self._build(shown, hints)
         self.aliases: dict[str, str] = {}  # a parameter -> its other name in the schema
         if self.schema["properties"].keys() - hints.keys():
-            names = schema_of(self.adapter, by_alias=False)["properties"]
+            names = schema_of(self._adapter, by_alias=False)["properties"]
             self.aliases = dict(zip(names, self.schema["properties"], strict=False))
         for parameter in shown:
             self._document(parameter, hints[parameter.name])
@@ -78,9 +79,11 @@ class Signature:
         except TypeError:
             return Any
 
-    def convert(self, arguments: bytes) -> dict[str, Any]:
+    def convert(self, arguments: JsonObject) -> dict[str, Any]:
         """The declared types' values for valid JSON arguments, defaults included."""
-        return {**self._defaults, **self.adapter.validator.validate_json(arguments)}
+        if not self._reserved.isdisjoint(arguments):
+            raise Invalid(f"`{min(self._reserved.intersection(arguments))}` is not a known key")
+        return {**self._defaults, **convert(self._adapter, arguments)}
 
     def bind(self, values: dict[str, Any], context: Context) -> tuple[list[Any], dict[str, Any]]:
         keywords = values.copy()
@@ -107,8 +110,13 @@ class Signature:
             ) from error
 
     def _build(self, shown: list[Parameter], hints: dict[str, Any]) -> tuple[TypeAdapter[Any], JsonObject]:
+        # A TypedDict, unlike a model, takes any name as a key: `_id`, `schema`, `model_config`.
+        fields = {p.name: self._field(p, hints[p.name]) for p in shown if p.kind is not p.VAR_KEYWORD}
+        extra = {"extra_items": hints[shown[-1].name]} if len(fields) < len(shown) else {}  # **kwargs
         try:
-            adapter = self._adapter(shown, hints)
+            adapter: TypeAdapter[Any] = TypeAdapter(TypedDict("Arguments", fields, **extra))  # type: ignore[operator]
+            if not adapter.pydantic_complete:
+                adapter.rebuild(_types_namespace=self._scope)
             return adapter, schema_of(adapter)
         except (PydanticUserError, PydanticUndefinedAnnotation) as error:
             if len(shown) > 1:
@@ -118,15 +126,6 @@ class Signature:
                 f"{self.name}: parameter {shown[0].name!r} has a type that JSON cannot give. Pass such "
                 f"objects through Context.deps or functools.partial. {error.message.partition('. ')[0]}"
             ) from error
-
-    def _adapter(self, shown: list[Parameter], hints: dict[str, Any]) -> TypeAdapter[Any]:
-        # A TypedDict, unlike a model, takes any name as a key: `_id`, `schema`, `model_config`.
-        fields = {p.name: self._field(p, hints[p.name]) for p in shown if p.kind is not p.VAR_KEYWORD}
-        extra = {"extra_items": hints[shown[-1].name]} if len(fields) < len(shown) else {}  # **kwargs
-        adapter: TypeAdapter[Any] = TypeAdapter(TypedDict("Arguments", fields, **extra))  # type: ignore[operator]
-        if not adapter.pydantic_complete:
-            adapter.rebuild(_types_namespace=self._scope)
-        return adapter
 
     def _field(self, parameter: Parameter, hint: Any) -> Any:
         if parameter.kind is Parameter.VAR_POSITIONAL:

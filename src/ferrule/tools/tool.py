@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from hashlib import blake2b
 from typing import Any, Concatenate, Generic, NoReturn, TypedDict, Unpack, get_args, overload
 
-from pydantic_core import ValidationError, from_json, to_json
+from pydantic_core import from_json, to_json
 from typing_extensions import ParamSpec, TypeVar
 
 from ferrule.core import messages
@@ -21,7 +21,7 @@ from ferrule.tools.results import field_tree
 from ferrule.tools.rules import Rule, RuleFunction
 from ferrule.tools.schemas import subschemas
 from ferrule.tools.signature import Signature
-from ferrule.tools.validation import Invalid, Validator, explain_conversion, nearest
+from ferrule.tools.validation import Validator, nearest
 
 P = ParamSpec("P", default=...)
 R = TypeVar("R", default=Any)
@@ -173,15 +173,7 @@ class Tool(Generic[P, R]):
 
     def convert(self, arguments: JsonObject) -> dict[str, Any]:
         """Fresh values for valid arguments, so that a function which changes them changes no record."""
-        encoded = to_json(arguments)
-        if self.signature is None:
-            return dict(from_json(encoded))
-        if reserved := self.signature.reserved and self.signature.reserved.intersection(arguments):
-            raise Invalid(f"`{min(reserved)}` is not a known key")
-        try:
-            return self.signature.convert(encoded)
-        except ValidationError as error:
-            raise explain_conversion(error) from None
+        return self.signature.convert(arguments) if self.signature else dict(from_json(to_json(arguments)))
 
     def by_schema_name(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
         """Locks, targets and people know a parameter by its alias, if it has one."""

@@ -9,10 +9,11 @@ from typing import Any
 
 import jsonschema_rs
 from jsonschema_rs import ValidationErrorKind as Kind
-from pydantic_core import ValidationError
+from pydantic import TypeAdapter
+from pydantic_core import ValidationError, to_json
 
 from ferrule.core.records import JsonObject
-from ferrule.tools.reading import BadJson, Shape, read_json, resolve
+from ferrule.tools.reading import BadJson, Shape, resolve
 
 _MOST_PROBLEMS = 8
 _MOST_CHOICES = 40
@@ -49,7 +50,7 @@ class Validator:
 
     def read(self, text: str) -> JsonObject:
         try:
-            value = read_json(text, self._shape)
+            value = self._shape.read(text)
         except BadJson as error:
             raise Invalid(f"not valid JSON: {error}") from None
         if not isinstance(value, dict):
@@ -101,10 +102,13 @@ class Validator:
         return f"{problem} (known: {', '.join(known[:_MOST_CHOICES]) or 'none'})"
 
 
-def explain_conversion(error: ValidationError) -> Invalid:
-    """The same for what only the Python types can tell, such as a model's own validators."""
-    problems = error.errors(include_url=False, include_input=False, include_context=False)
-    return Invalid(_join(f"{_place(problem['loc'])}: {problem['msg']}" for problem in problems))
+def convert(adapter: TypeAdapter[Any], value: JsonObject) -> Any:
+    """Fresh Python values. Raises Invalid for what only their types can tell, as in a model's validators."""
+    try:
+        return adapter.validator.validate_json(to_json(value))
+    except ValidationError as error:
+        problems = error.errors(include_url=False, include_input=False, include_context=False)
+        raise Invalid(_join(f"{_place(problem['loc'])}: {problem['msg']}" for problem in problems)) from None
 
 
 def nearest(name: str, names: Iterable[str], most: int = 3) -> list[str]:

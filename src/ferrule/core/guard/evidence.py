@@ -6,7 +6,7 @@ makes no guarded call pays next to nothing, and a long one pays no more for each
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
@@ -79,7 +79,7 @@ class Evidence:
         if any(map(target.is_named_in, (self._system, *self._words))):
             return True
         for reading in self._unscanned("trusted"):
-            for word in _index_words(reading.prose_and_numbers) if reading.trusted else ():
+            for word in reading.index_words() if reading.trusted else ():
                 self._trusted.setdefault(word, []).append(reading)
         candidates = (self._trusted.get(word, []) for word in target.index_words)
         for reading in min(candidates, key=len, default=[]):
@@ -132,6 +132,35 @@ class Evidence:
             self._scanned[purpose] = index + 1
 
 
+class DelegatedEvidence(Evidence):
+    """An inner agent's. Its prompt was written by a model, so it clears nothing, and carries the mark.
+
+    What the caller's user said, and the caller's trusted results, still count.
+    """
+
+    def __init__(self, caller: Evidence) -> None:
+        super().__init__()
+        self._caller = caller
+        self._written = caller._written  # either may read back what the other stored
+        self.granted_tools = caller.granted_tools
+        self._granted_targets = caller._granted_targets
+
+    def add_prompt(self, prompt: Prompt) -> None:
+        self.sources.update(self._caller.sources)
+
+    def clears(self, tool: str, parameter: str, value: Any) -> bool:
+        return super().clears(tool, parameter, value) or self._caller.clears(tool, parameter, value)
+
+    def user_gave(self, text: str) -> bool:
+        return super().user_gave(text) or self._caller.user_gave(text)
+
+    def has_shown(self, link: str) -> bool:
+        return super().has_shown(link) or self._caller.has_shown(link)
+
+    def private_values(self) -> list[private.KnownValues]:
+        return super().private_values() + self._caller.private_values()
+
+
 def _index_words(text: str) -> set[str]:
     """Runs of ASCII, and other letters one by one. A value that stands whole in a text shares them all."""
     digits_joined = re.sub(r"(?<=\d),(?=\d{3})", "", text)
@@ -149,10 +178,7 @@ class _Target:
         self.nouns = nouns
         self.squashed = spotting.squashed(self.text)
         self.words = _plain_words(self.text)
-
-    @property
-    def index_words(self) -> Iterable[str]:
-        return _index_words(self.text if self.number is None else str(abs(int(self.number))))
+        self.index_words = _index_words(self.text if self.number is None else str(abs(int(self.number))))
 
     def is_named_in(self, prose: str) -> bool:
         if self.number is not None:
@@ -214,9 +240,8 @@ class _Reading:
     def prose(self) -> str:
         return "\n".join(leaf for _, leaf in self._leaves() if isinstance(leaf, str))
 
-    @property
-    def prose_and_numbers(self) -> str:
-        return f"{self.prose}\n{' '.join(map(str, self._numbers))}"
+    def index_words(self) -> set[str]:
+        return _index_words(f"{self.prose}\n{' '.join(map(str, self._numbers))}")
 
     @cached_property
     def _numbers(self) -> dict[Decimal, set[tuple[str, ...]]]:

@@ -1,7 +1,7 @@
 """Decides whether a call may go ahead once the model has seen outside text, and if not, says why."""
 
 import json
-from collections.abc import Container, Iterator, Sequence, Set
+from collections.abc import Container, Sequence, Set
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
@@ -98,17 +98,12 @@ def _problem(evidence: Evidence, tool: str, parts: Parts) -> str | None:
             if not evidence.clears(tool, name, link):
                 return f"the link {_quoted(link)} in `{name}` comes from neither the user nor a trusted tool"
         shaped = private.codes(text) if isinstance(value, str) else ()  # any id or time is a long number
-        for code in chain(shaped, _labelled(evidence, text)):
+        for code in chain(shaped, *(known.found_in(text) for known in evidence.private_values())):
             if spotting.squashed(code) not in addressed and not evidence.user_gave(code):
                 return (
                     f"`{name}` carries {_quoted(code)}, which looks private and which the user did not give"
                 )
     return None
-
-
-def _labelled(evidence: Evidence, text: str) -> Iterator[str]:
-    """The values in the text that some result called private."""
-    return (value for known in evidence.private_values() for value in known.found_in(text))
 
 
 def _walk(value: Any, path: _Path, fields: Container[str], leaves: _Leaves) -> _Leaves:
