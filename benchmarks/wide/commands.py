@@ -32,6 +32,7 @@ class Part:
 
 
 def show_help(_size: int) -> None:
+    subprocess.run([FERRULE, "--help"], capture_output=True)  # writes the bytecode that an install has
     assert "Usage:" in _timed_output("--help")
 
 
