@@ -155,6 +155,17 @@ def test_a_rule_that_hangs_times_out_and_holds_the_call(pay, paid, option, is_as
     assert f"The {option} rule of pay timed out." in held.reason and paid == []
 
 
+def test_no_more_rules_are_waited_for_once_the_run_is_out_of_time(pay):
+    asked = []
+
+    async def slow(values):
+        asked.append(values["to"])
+        await asyncio.sleep(0.3)
+
+    run = scripted([pay.replace(approval=slow)], [A, B], max_seconds=0.25).run_sync("go")
+    assert (run.status, outcomes(run.calls), asked) == ("limit", ["not_run"] * 2, ["a"])
+
+
 def test_a_run_shows_its_calls_as_they_stood_when_it_returned(pay):
     paused = scripted([pay], [A, B]).run_sync("go")
     half = paused.conversation.resume_sync(approve=["a"])

@@ -80,7 +80,6 @@ class Turn:
         self.open = calls
         self.unchecked = calls.copy()
         self.ready: dict[str, CallState] = {}  # free to start, but for any hold
-        self.running = 0
         self.doomed: dict[str, str] = {}  # with what to tell the model
         self._any_writes = False
         self._members: dict[_Group, list[int]] = {}  # positions of open calls, ascending
@@ -101,17 +100,14 @@ class Turn:
 
     def start(self, state: CallState) -> None:
         state.started = True
-        self.running += 1
         del self.ready[state.call.id]
 
     def interrupt(self, state: CallState) -> None:
         state.started, state.interrupted = False, True
-        self.running -= 1
         self.ready[state.call.id] = state
 
     def finish(self, state: CallState, result: Result) -> None:
         state.result = result
-        self.running -= state.started
         del self.open[result.call_id]
         self.ready.pop(result.call_id, None)
         self.doomed.pop(result.call_id, None)

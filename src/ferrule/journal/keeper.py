@@ -107,8 +107,9 @@ class Keeper:
         ended, turn = self.transcript.run.ended, self.transcript.turn
         if ended:
             return ended.status
-        stuck = turn and turn.ready and not turn.running and all(state.waits for state in turn.ready.values())
-        return "paused" if stuck else "running"
+        if turn and turn.ready and all(state.waits for state in turn.ready.values()):
+            return "running" if any(state.started for state in turn.open.values()) else "paused"
+        return "running"
 
     def _title(self) -> str:
         return next((part[:200] for part in self.transcript.run.prompt.parts if isinstance(part, str)), "")

@@ -119,7 +119,7 @@ class HttpModel:
         failures = 0
         while True:
             try:
-                return await exchange.attempt(self._link or self._linked())
+                return await exchange.attempt(self._linked())
             except RequestError as raised:
                 failure = raised  # dealt with outside this block, so that no error has it as its context
             said = self._describe(failure)

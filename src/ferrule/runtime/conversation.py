@@ -148,10 +148,8 @@ class Conversation(Generic[T]):
 
 def outcome(session: Session, pending: list[ToolCall], conversation: Conversation[T]) -> Run[T]:
     run = session.transcript.run
-    ended = run.ended
-    if ended is None:
-        waiting = ", ".join(dict.fromkeys(call.name for call in pending))
-        ended = Ended("paused", answered=False, reason=f"approval is needed for {waiting}")
+    waiting = ", ".join(dict.fromkeys(call.name for call in pending))
+    ended = run.ended or Ended("paused", answered=False, reason=f"approval is needed for {waiting}")
     # A call that has ended never changes, so its record can wait until someone wants it.
     calls, still_open = run.calls.copy(), {s: session.report(s) for s in session.transcript.open_calls}
     return Run(

@@ -123,14 +123,14 @@ class Gate:
         )
 
     def _is_current(self, state: CallState) -> bool:
-        passed, transcript = self._passed.get(state.call.id), self._session.transcript
-        if passed is None or state.approved:
-            return passed is not None
+        if state.call.id not in self._passed:
+            return False
+        (_, writes_then), transcript = self._passed[state.call.id], self._session.transcript
+        if state.approved or writes_then == transcript.writes_finished:
+            return True
         # A write that has ended since may have changed what a rule reads, or ended unknown.
-        return passed[1] == transcript.writes_finished or not (
-            self._session.toolbox.by_name[state.call.name].has_rules
-            or state.call.name in transcript.uncertain
-        )
+        name = state.call.name
+        return not (self._session.toolbox.by_name[name].has_rules or name in transcript.uncertain)
 
     async def _approval_needed(self, state: CallState, tool: Tool, values: dict[str, Any]) -> str | None:
         verdict = await self._apply(tool, tool.approval, state, values)
@@ -184,11 +184,9 @@ def _as_json(tool: Tool, arguments: JsonObject, values: dict[str, Any], defaults
     for name, value in tool.by_schema_name(values).items():
         if name in arguments or (defaults and "default" in tool.schema.get("properties", {}).get(name, ())):
             try:
-                shown[name] = (
-                    value
-                    if type(value) in _PLAIN
-                    else _restored(to_jsonable_python(value, inf_nan_mode="strings"), arguments.get(name))
-                )
+                if type(value) not in _PLAIN:
+                    value = _restored(to_jsonable_python(value, inf_nan_mode="strings"), arguments.get(name))
+                shown[name] = value
             except ValueError:
                 shown[name] = arguments.get(name)
     return shown if shown.keys() >= arguments.keys() else arguments | shown

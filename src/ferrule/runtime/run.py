@@ -1,7 +1,7 @@
 """How a run went."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Generic, cast
 
@@ -37,7 +37,7 @@ class Run(Generic[T]):
     conversation: "Conversation[T]"
     answered: bool
     _output_type: OutputType | None
-    _report: Callable[[], list[ToolCall]]
+    _report: Callable[[], list[ToolCall]] = field(compare=False)
 
     def __repr__(self) -> str:
         shown = ("status", "text", "reason", "calls", "pending", "usage")

@@ -31,5 +31,5 @@ class OutputType:
     def read(self, text: str) -> Any:
         """Raises Invalid. Models without native structured output like to fence their JSON."""
         fenced = _FENCED.fullmatch(text.strip())
-        value = convert(self._adapter, self._validator.read(fenced[1] if fenced else text))
+        value = convert(self._adapter.validate_json, self._validator.read(fenced[1] if fenced else text))
         return value["value"] if self._wrapped else value

@@ -58,10 +58,11 @@ class Signature:
         self._positional = _passed_by_position(self._parameters)
         # With **kwargs, these would otherwise reach the function from the model.
         self._reserved = frozenset((*self._bound, *self._contexts))
-        self._adapter, self.schema = self._build(shown, hints)
+        adapter, self.schema = self._build(shown, hints)
+        self._validate_json = adapter.validator.validate_json
         self.aliases: dict[str, str] = {}  # a parameter -> its other name in the schema
         if self.schema["properties"].keys() - hints.keys():
-            names = schema_of(self._adapter, by_alias=False)["properties"]
+            names = schema_of(adapter, by_alias=False)["properties"]
             self.aliases = dict(zip(names, self.schema["properties"], strict=False))
         for parameter in shown:
             self._document(parameter, hints[parameter.name])
@@ -83,7 +84,7 @@ class Signature:
         """The declared types' values for valid JSON arguments, defaults included."""
         if not self._reserved.isdisjoint(arguments):
             raise Invalid(f"`{min(self._reserved.intersection(arguments))}` is not a known key")
-        return {**self._defaults, **convert(self._adapter, arguments)}
+        return {**self._defaults, **convert(self._validate_json, arguments)}
 
     def bind(self, values: dict[str, Any], context: Context) -> tuple[list[Any], dict[str, Any]]:
         keywords = values.copy()
@@ -138,11 +139,12 @@ class Signature:
         return NotRequired[hint] if parameter.name in self._defaults else hint
 
     def _document(self, parameter: Parameter, hint: Any) -> None:
-        """Add the description and the default. Handing them to pydantic would double the cost of a tool."""
+        """Add the description and the default. That is far quicker than having pydantic do it."""
         name, default = parameter.name, parameter.default
-        schema = self.schema["properties"].get(self.aliases.get(name, name))
-        if schema is None:
+        properties, key = self.schema["properties"], self.aliases.get(name, name)
+        if key not in properties:
             return
+        schema = properties[key] = dict(properties[key])  # a type may give the same one every time
         notes = get_args(hint)[1:] if _is_annotated(hint) else ()
         text = next((note for note in notes if isinstance(note, str)), self._docs.get(name))
         if text and not any(isinstance(note, FieldInfo) and note.description for note in (*notes, default)):

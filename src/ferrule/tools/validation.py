@@ -9,7 +9,6 @@ from typing import Any
 
 import jsonschema_rs
 from jsonschema_rs import ValidationErrorKind as Kind
-from pydantic import TypeAdapter
 from pydantic_core import ValidationError, to_json
 
 from ferrule.core.records import JsonObject
@@ -102,10 +101,10 @@ class Validator:
         return f"{problem} (known: {', '.join(known[:_MOST_CHOICES]) or 'none'})"
 
 
-def convert(adapter: TypeAdapter[Any], value: JsonObject) -> Any:
+def convert(validate_json: Callable[[bytes], Any], value: JsonObject) -> Any:
     """Fresh Python values. Raises Invalid for what only their types can tell, as in a model's validators."""
     try:
-        return adapter.validator.validate_json(to_json(value))
+        return validate_json(to_json(value))
     except ValidationError as error:
         problems = error.errors(include_url=False, include_input=False, include_context=False)
         raise Invalid(_join(f"{_place(problem['loc'])}: {problem['msg']}" for problem in problems)) from None

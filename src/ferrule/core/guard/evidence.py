@@ -121,7 +121,10 @@ class Evidence:
 
     def _was_shown(self, link: str) -> bool:
         squashed, writes = spotting.squashed(link), islice(self._written, self._links.get(link, 0))
-        return link in self._links and not any(squashed in write.squashed for write in writes)
+        if link not in self._links or any(squashed in write.squashed for write in writes):
+            return False
+        self._links[link] = 0  # those writes need not be searched again
+        return True
 
     def _is_known(self, text: str) -> bool:
         return links.starts_with_scheme(text) and (self._was_shown(text) or self.user_gave(text))
