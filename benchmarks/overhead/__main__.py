@@ -17,6 +17,7 @@ from benchmarks.overhead.environments import TITLES, python_for
 from benchmarks.overhead.rows import JOBS
 
 _OPEN_FILES = 4096  # for 1,000 connections at once
+_ENOUGH_SECONDS = 20  # of CPU: a measurement this long is steady, and is not taken again
 
 
 def collect(jobs: list[str], contenders: list[str], rounds: int | None) -> report.Samples:
@@ -30,6 +31,8 @@ def collect(jobs: list[str], contenders: list[str], rounds: int | None) -> repor
             for number in range(rounds or usual_rounds):
                 first = number % len(contenders)
                 for contender in contenders[first:] + contenders[:first]:
+                    if not rounds and any(each["cpu"] > _ENOUGH_SECONDS for each in samples[name][contender]):
+                        continue
                     sample = bench.measure(contender, pythons[contender], job)
                     samples[name][contender].append(sample)
                     spent = duration(sample["whole_cpu" if job.mode == "cold" else "cpu"])

@@ -1,6 +1,7 @@
 """From samples to medians, leads and tables."""
 
 from dataclasses import dataclass
+from itertools import cycle
 from statistics import median
 
 from benchmarks.figures import table, verdict
@@ -52,7 +53,8 @@ def leads(results: list[Outcome]) -> str:
 
 def _lead_cells(outcome: Outcome) -> list[str]:
     target, rounds = outcome.row.target, outcome.rounds
-    ratios = [peer / own for peer, own in zip(rounds[outcome.cheapest], rounds["ferrule"], strict=True)]
+    # A peer whose one long measurement was enough has it stand for every round.
+    ratios = [peer / own for peer, own in zip(cycle(rounds[outcome.cheapest]), rounds["ferrule"])]
     return [
         outcome.row.title,
         TITLES[outcome.cheapest],

@@ -13,10 +13,10 @@ JOBS = {
     "step": (Job(Script(steps=5), runs=10, least_cpu=0.5), 5),
     "tools": (Job(Script(steps=5, tools=128), runs=10, least_cpu=0.5), 3),
     "waiting": (Job(Script(steps=5, latency=0.002), runs=10, least_cpu=0.25), 2),
-    "long": (Job(Script(steps=200, calls=1, result_chars=2000)), 3),
+    "long": (Job(Script(steps=200, calls=1, result_chars=2000)), 2),
     "delta": (Job(Script(steps=1, words=2000), runs=5, mode="streamed"), 3),
     "paced": (Job(Script(steps=1, words=500, pace=0.002), mode="streamed"), 2),
-    "concurrent": (Job(Script(steps=5, latency=0.05), runs=1000, mode="together"), 1),
+    "concurrent": (Job(Script(steps=5, latency=0.05), runs=1000, mode="together"), 3),
 }
 
 
