@@ -71,6 +71,12 @@ def test_an_edit_is_validated_and_the_model_is_told(pay, paid):
     assert '"cents": 5' in agent.model.requests[-1].messages[-1].results[1].content
 
 
+def test_a_list_of_earlier_calls_shows_the_edit_and_not_what_the_model_asked_for(pay):
+    chat = scripted([pay], A, call("read_result", call_id="index")).run_sync("go").conversation
+    index = chat.resume_sync(edit={"a": {"to": "zed"}}).calls[-1].result
+    assert 'a pay {"to": "zed"} ok' in index
+
+
 @pytest.mark.parametrize(
     "decisions", [{"approve": ["z"]}, {"approve": "a"}, {"approve": ["a"], "deny": ["a"]}]
 )

@@ -72,7 +72,8 @@ def summarised(transcript: Transcript, step: Summarise, reply: Reply | None) -> 
 
 
 def describe_call(state: CallState) -> str:
-    arguments = " ".join(state.call.arguments[:100].split()) + "…" * (len(state.call.arguments) > 100)
+    whole = state.edit or state.call.arguments
+    arguments = " ".join(whole[:100].split()) + "…" * (len(whole) > 100)
     outcome = state.result.outcome if state.result else ""
     return f"{state.call.id} {state.call.name[:64]} {arguments} {outcome}"
 

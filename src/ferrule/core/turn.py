@@ -8,6 +8,7 @@ To keep that near linear, calls are filed in groups by lock name, and a blocked 
 last call in its way.
 """
 
+import json
 from bisect import bisect_left
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -47,6 +48,13 @@ class CallState:
     @property
     def locks(self) -> tuple[str, ...]:
         return self.checked.locks if self.checked else ()
+
+    @property
+    def edit(self) -> str | None:
+        """The arguments as a person changed them. The model must hear of these, and not of its own."""
+        if not (self.edited and self.checked):
+            return None
+        return json.dumps(self.checked.proposed or self.checked.arguments, ensure_ascii=False)
 
     @property
     def hold(self) -> str | None:

@@ -4,7 +4,6 @@ Between prunings it only grows, so each request extends the last. Pruning change
 what is stored: `entries` keeps every message as it first was.
 """
 
-import json
 from dataclasses import replace
 from typing import Any
 
@@ -125,10 +124,7 @@ def clipped(entry: Message, most: int) -> Message:
 
 
 def _tool_result(state: CallState) -> ToolResult:
-    result, note = state.result, ""
+    result, note = state.result, messages.EDITED.format(arguments=state.edit) if state.edited else ""
     assert result is not None
-    if state.edited and state.checked:  # or the model would report what it asked for, not what ran
-        arguments = state.checked.proposed or state.checked.arguments
-        note = messages.EDITED.format(arguments=json.dumps(arguments, ensure_ascii=False))
     is_error = result.outcome != "ok"
     return ToolResult(state.sent, result.text, is_error, result.images, result.outside, note, result.found)
