@@ -46,6 +46,7 @@ def lint(
         print_json(report.as_json())
     else:
         print("\n".join(map(exact, [*_costs(report), *_approvals(report), *_findings(report)])))
+    gc.freeze()  # and so is collecting it at exit
     raise typer.Exit(1 if report.findings else 0)
 
 
