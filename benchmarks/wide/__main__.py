@@ -94,7 +94,7 @@ GROUPS = {
         Item("Building an agent from JSON", 1000, "tools", "parts.build_tools", (True,)),
     ],
     "mcp": [Item("MCP, one call a step", 200, "calls", "parts.mcp_calls")],
-    "lint": [Item("`ferrule lint` on a Python file", 500, "tools", "commands.lint")],
+    "lint": [Item("`ferrule lint` on a Python file", 1000, "tools", "commands.lint")],
     "help": [Item(f"`ferrule --help`, in under {duration(HELP_SECONDS)}", 0, "", "commands.show_help")],
 }
 
