@@ -40,13 +40,16 @@ async def trial(address, folder, runs, accounts=5, at_once=50, every=5.0, pause=
             seen[run.status] += 1
 
     async def kill():
+        # The first kill goes by progress, since a quick machine could finish before any delay ends.
+        while not bank.sql("SELECT 1 FROM entries"):
+            await asyncio.sleep(0.02)
         while True:
-            await asyncio.sleep(every * chance.uniform(0.5, 1.5))
             victim = chance.randrange(len(workers))
             workers[victim].kill()
             workers[victim].wait()
             workers[victim] = start()
             seen["kills"] += 1
+            await asyncio.sleep(every * chance.uniform(0.5, 1.5))
 
     workers = [start() for _ in range(3)]
     try:
