@@ -302,3 +302,14 @@ def test_a_tool_that_the_model_barely_chose_is_not_called(question, note, odds, 
 def test_a_call_that_the_list_repeats_is_made_once():
     close = ("close_account", {"name": "Ana"})
     assert run("Close Ana's account.", [close, close], [], " Closed.", tools=[close_account])[0] == [close]
+
+
+def test_a_past_call_is_shown_with_the_defaults_that_applied():
+    @tool.read(trusted=True)
+    def find_book(title: str, language: str = "English") -> str:
+        return "shelf 4"
+
+    guess = ("find_book", {"title": "Emma", "language": "French"})
+    calls, bodies, _ = run("Find Emma.", [guess], [], " Shelf 4.", tools=[find_book])
+    assert calls == [("find_book", {"title": "Emma"})]
+    assert bodies[1]["messages"][-1]["content"].endswith('"title": "Emma", "language": "English')

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ferrule.core.records import Call, Definition
+from ferrule.providers.codec import object_text
 from ferrule.providers.local.confidence import Confidence
 from ferrule.providers.local.evidence import CODE, NUMBER, PERCENTAGE, Source, mentions, name_words, spellings
 
@@ -34,6 +35,15 @@ def tidied(
     }
     kept = {key: value for key, value in copied.items() if not (key in optional and is_made_up(key, value))}
     return call if kept == written else replace(call, arguments=json.dumps(kept, ensure_ascii=False))
+
+
+def with_defaults(call: Call, tool: Definition | None) -> Call:
+    """A past call as it is shown to the model, which goes astray after one that looks unfinished."""
+    properties = tool.schema.get("properties", {}) if tool else {}
+    given = json.loads(object_text(call.arguments))
+    defaults = {key: each.get("default") for key, each in properties.items() if isinstance(each, dict)}
+    missing = {key: value for key, value in defaults.items() if key not in given and value is not None}
+    return replace(call, arguments=json.dumps(given | missing, ensure_ascii=False)) if missing else call
 
 
 def _recopied(value: Any, tool: Definition, known: Source, beside: Sequence[Call]) -> Any:

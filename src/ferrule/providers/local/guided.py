@@ -20,7 +20,7 @@ from ferrule.providers.formats.model import OnText
 from ferrule.providers.formats.parser import Parser
 from ferrule.providers.formats.table import FORMATS
 from ferrule.providers.local import grammar
-from ferrule.providers.local.arguments import tidied
+from ferrule.providers.local.arguments import tidied, with_defaults
 from ferrule.providers.local.confidence import Confidence
 from ferrule.providers.local.engine import Engine, Piece
 from ferrule.providers.local.evidence import (
@@ -176,6 +176,7 @@ class Step:
         """Without the calls that were made already, or that keep an input which an error has named."""
         results = self._turn.results
         made = {_identity(result.call) for result in results}
+        made |= {_identity(with_defaults(r.call, self._tools.get(r.call.name))) for r in results}
 
         def was_refused(call: Call) -> bool:
             inputs = values(call, self._tools[call.name])
@@ -235,7 +236,7 @@ class Step:
         """The model's next calls to `tools`. Its list is begun for it with the calls that succeeded."""
         if not tools:
             return []
-        made = [result.call for result in self._turn.successes]
+        made = [with_defaults(r.call, self._tools.get(r.call.name)) for r in self._turn.successes]
         written = _FORMAT.write(made).removesuffix("]</tool_call>") if made else ""
         # A token may span the last call's closing marks and what follows, so the model writes those too.
         begun = written.rstrip(string.punctuation + " ")
