@@ -65,8 +65,9 @@ def _rescaled(value: Any, parameter: str, known: Source) -> Any:
     if type(value) not in (int, float) or fraction == percent:
         return value
     right_for = known.fractions if fraction else {share: whole for whole, share in known.fractions.items()}
-    other_numbers = map(float, re.findall(NUMBER, PERCENTAGE.sub("", known.text)))
-    if value not in right_for or value in (*right_for.values(), *other_numbers):
+    if value not in right_for or value in right_for.values():
+        return value
+    if value in map(float, re.findall(NUMBER, PERCENTAGE.sub("", known.text))):  # it may be that number
         return value
     right = right_for[value]
     return int(right) if right.is_integer() else right

@@ -13,7 +13,8 @@ from ferrule.providers.local.evidence import NUMBER, spelling
 _SURE = 2 / 3  # twice as likely as all that the model might have written instead
 _WILLING = 0.9  # probability of calling at all
 _FORCED = 0.1  # probability of a tool's name, below which the grammar chose it and not the model
-_SCALAR = re.compile(rf'(?P<comma>,\s*)?(?P<value>"(?:\\.|[^"\\])*"|{NUMBER})(?P<colon>:\s*)?')
+# The comma before a key is where the model chooses to give one more argument.
+_SCALAR = re.compile(rf'(?:,\s*)?(?P<value>"(?:\\.|[^"\\])*"|{NUMBER})(?P<colon>:\s*)?')
 
 
 class Confidence:

@@ -139,7 +139,9 @@ class _Examiner:
         agent, toolbox = self._prepare(tools, case.system)
         request = await _first_request(agent, case.prompt)
         request = replace(request, messages=[*case.history, *request.messages])
-        key = digest(self.identity, self._digest(request.setup), request.messages, repeat)
+        key = (
+            digest(self.identity, self._digest(request.setup), request.messages, repeat) if self.cache else ""
+        )
         if kept := self.cache and self.cache.get(key):
             reply, seconds = kept
         else:
