@@ -23,24 +23,47 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
-def in_thread(function: Callable[[], T]) -> "asyncio.Future[T]":
-    """Start `function` at once, with the caller's context variables. Cancelling does not stop it."""
+def in_thread(function: Callable[[], T], afterwards: Callable[[], None] | None = None) -> "asyncio.Future[T]":
+    """Start `function` at once, with the caller's context variables. Cancelling does not stop it.
+
+    `afterwards` is called exactly once: when the function has ended, or when the system refuses a thread.
+    """
     future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
     context = contextvars.copy_context()
+
+    def job() -> T:
+        try:
+            return context.run(function)
+        finally:
+            if afterwards:
+                afterwards()
+
     try:
-        inbox, _ = _idle.popitem()
-    except KeyError:
-        inbox = SimpleQueue()
-        threading.Thread(target=_work, args=(inbox,), name="ferrule-worker", daemon=True).start()
-    inbox.put((lambda: context.run(function), future))
+        inbox = _idle_inbox()
+    except BaseException:
+        if afterwards:
+            afterwards()
+        raise
+    inbox.put((job, future))
     return future
 
 
 async def call_aside(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a user's function, sync or async, so that it cannot block the loop."""
-    is_async = inspect.iscoroutinefunction(function)
-    value = function(*arguments) if is_async else await in_thread(lambda: function(*arguments))
+    if inspect.iscoroutinefunction(function):
+        return await function(*arguments)
+    value = await in_thread(lambda: function(*arguments))
     return await value if inspect.isawaitable(value) else value
+
+
+def _idle_inbox() -> SimpleQueue[_Job]:
+    """The inbox of a thread that has no job, which is started if there is none."""
+    try:
+        inbox, _ = _idle.popitem()
+    except KeyError:
+        inbox = SimpleQueue()
+        threading.Thread(target=_work, args=(inbox,), name="ferrule-worker", daemon=True).start()
+    return inbox
 
 
 def _work(inbox: SimpleQueue[_Job]) -> None:
@@ -53,13 +76,14 @@ def _work(inbox: SimpleQueue[_Job]) -> None:
 
 
 def _run(inbox: SimpleQueue[_Job], function: Callable[[], Any], future: "asyncio.Future[Any]") -> None:
-    value, error = None, None
+    value = None
+    error: BaseException | None = None
     try:
         value = function()
-    except StopIteration as stop:  # a future cannot carry it
-        error = RuntimeError("function raised StopIteration").with_traceback(stop.__traceback__)
+    except (StopIteration, GeneratorExit) as raised:  # a coroutine would take these for its own end
+        error = RuntimeError(f"function raised {type(raised).__name__}").with_traceback(raised.__traceback__)
     except BaseException as raised:
-        error = raised  # type: ignore[assignment]
+        error = raised
     _idle[inbox] = True
     with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
         future.get_loop().call_soon_threadsafe(_settle, future, value, error)

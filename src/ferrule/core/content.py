@@ -34,6 +34,7 @@ class Image:
 
     @property
     def base64(self) -> str:
+        """The file's bytes in base64."""
         return b64encode(self.data).decode()
 
     def __eq__(self, other: object) -> bool:
@@ -64,4 +65,6 @@ def fence(text: str) -> str:
 
 def encodable(text: str) -> str:
     """Spell out lone surrogates, which no request or file can carry."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+    if text.isascii():
+        return text
+    return text.encode(errors="backslashreplace").decode()

@@ -1,4 +1,7 @@
-"""Unwraps a call made through the dispatcher, so that all that follows sees a call to the real tool."""
+"""Unwraps a call made through the dispatcher, so that all that follows sees a call to the real tool.
+
+With tool search on, a model calls a tool that it has found through the fixed tool `call_tool`.
+"""
 
 import json
 import re
@@ -15,25 +18,36 @@ _DECODER = json.JSONDecoder()
 
 @lru_cache(maxsize=32)
 def searches(setup: Setup) -> bool:
+    """Whether the model is offered tool search."""
     return any(tool.builtin and tool.name == DISPATCHER for tool in setup.tools)
 
 
-def unwrapped(call: Call) -> Call:
-    """A malformed one stays a call to the dispatcher, and fails its validation."""
+def unwrapped(call: Call, setup: Setup) -> Call:
+    """The call to the real tool. A malformed one stays a call to the dispatcher, and fails validation."""
+    if call.name != DISPATCHER or not searches(setup):
+        return call
     try:
-        whole = json.loads(call.arguments)
-        if not isinstance(whole, dict) or not isinstance(whole.get("name"), str):
-            return call
-        # The arguments' own text is cut out: encoding them again would round numbers and hide repeated keys.
-        texts, end = [], 0
-        for _ in range(2 * len(whole)):
-            gap = _SEPARATORS.match(call.arguments, end)
-            start = gap.end() if gap else end
-            end = _DECODER.raw_decode(call.arguments, start)[1]
-            texts.append(call.arguments[start:end])
+        members = _member_texts(call.arguments)
+        name = json.loads(members.get("name", "null"))
     except (ValueError, RecursionError):
         return call
-    members = dict(zip(map(json.loads, texts[::2]), texts[1::2], strict=True))
-    if members.keys() - {"name", "arguments"} or call.arguments[end:].strip() != "}":
+    if not isinstance(name, str) or members.keys() - {"name", "arguments"}:
         return call
-    return Call(call.id, whole["name"].encode(errors="replace").decode(), members.get("arguments", ""))
+    return Call(call.id, name.encode(errors="replace").decode(), members.get("arguments", ""))
+
+
+def _member_texts(text: str) -> dict[str, str]:
+    """The text of each value of a JSON object. Encoding one anew would round numbers and hide repeated keys."""
+    whole = json.loads(text)
+    if not isinstance(whole, dict):
+        raise ValueError("not an object")
+    pieces, end = [], 0
+    for _ in range(2 * len(whole)):
+        gap = _SEPARATORS.match(text, end)
+        start = gap.end() if gap else end
+        _, end = _DECODER.raw_decode(text, start)
+        pieces.append(text[start:end])
+    if text[end:].strip() != "}":
+        raise ValueError("a key is repeated")
+    keys, values = pieces[::2], pieces[1::2]
+    return {json.loads(key): value for key, value in zip(keys, values, strict=True)}

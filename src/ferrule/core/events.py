@@ -1,13 +1,14 @@
 """What users see of a run: a record of each call, and the events of a stream."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
+from ferrule.core import messages
+from ferrule.core.calls import CallState
 from ferrule.core.content import Image
-from ferrule.core.records import Hold, JsonObject, Outcome
+from ferrule.core.records import Hold, JsonObject, Outcome, Scope
 from ferrule.core.transcript import Transcript
-from ferrule.core.turn import CallState
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +17,8 @@ class ToolCall:
 
     `arguments` are the validated ones, and empty for a call that failed validation; `raw_arguments` is
     the model's own text. `result` and `outcome` are None until the call ends. A held call has a `reason`,
-    and in `holds` its kinds. `exception` is whatever the tool raised, whole and unmasked; it is not stored.
+    in `holds` its kinds, and in `can_remember` the values of `remember=` that would spare a later question.
+    `exception` is whatever the tool raised, whole and unmasked; it is not stored.
     """
 
     id: str
@@ -31,69 +33,81 @@ class ToolCall:
     description: str = field(default="", repr=False)
     raw_arguments: str = field(default="", repr=False)
     exception: BaseException | None = field(default=None, repr=False, compare=False)
+    can_remember: tuple[Scope, ...] = field(default=(), repr=False)
 
     @property
     def is_error(self) -> bool:
+        """Whether it has ended with any outcome but "ok"."""
         return self.outcome not in (None, "ok")
 
 
-def report(state: CallState, description: str = "", exception: BaseException | None = None) -> ToolCall:
-    call, checked, result = state.call, state.checked, state.result
-    arguments = (checked.shown or checked.arguments) if checked else {}
+def as_tool_call(state: CallState, description: str = "", exception: BaseException | None = None) -> ToolCall:
+    """A snapshot of the call. Changing it changes nothing that runs."""
+    fields: dict[str, Any] = {"arguments": {}}
+    if checked := state.checked:
+        fields["arguments"] = copy_of_json(checked.shown or checked.arguments)
+        fields["holds"] = tuple(checked.holds or ())
+        fields["can_remember"] = checked.can_remember
+    if result := state.result:
+        fields.update(result=result.text, outcome=result.outcome, seconds=result.seconds, images=result.images)
     return ToolCall(
-        call.id,
-        call.name,
-        copied(arguments),  # so that no observer can change what runs
-        result.text if result else None,
-        result.outcome if result else None,
-        state.reason,
-        tuple(checked.holds or ()) if checked else (),
-        result.seconds if result else 0.0,
-        result.images if result else (),
-        description,
-        call.arguments,
-        exception,
+        id=state.call.id,
+        name=state.call.name,
+        reason=state.reason,
+        description=description,
+        raw_arguments=state.call.arguments,
+        exception=exception,
+        **fields,
     )
 
 
-def held_in(transcript: Transcript, path: str = "") -> list[ToolCall]:
-    """The held calls, from a transcript alone. An inner agent's go by a path of ids: "outer/inner"."""
-    held = []
-    for state in transcript.open_calls:
-        if state.hold:
-            found = (each for call in transcript.calls.values() if call.result for each in call.result.found)
-            known = chain(transcript.view.setup.tools, found)
-            description = next((each.description for each in known if each.name == state.call.name), "")
-            held.append(replace(report(state, description), id=path + state.ticket))
-        elif state.inner:
-            held += held_in(state.inner, f"{path}{state.call.id}/")
-    return held
+def description_in(transcript: Transcript, tool: str) -> str:
+    """A tool's description as the model was given it, for a reader who has the records and no tools."""
+    setup = transcript.view.setup
+    found = (each for state in transcript.calls.values() if state.result for each in state.result.found)
+    for definition in chain(setup.tools, setup.deferred, found):
+        if definition.name == tool:
+            return definition.description.removesuffix(messages.IRREVERSIBLE).rstrip()
+    return ""
 
 
-def copied(value: Any) -> Any:
+def copy_of_json(value: Any) -> Any:
+    """A deep copy of a JSON value, which is several times quicker than `copy.deepcopy`."""
     if isinstance(value, dict):
-        return {key: copied(item) for key, item in value.items()}
-    return [copied(item) for item in value] if isinstance(value, list) else value
+        return {key: copy_of_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [copy_of_json(item) for item in value]
+    return value
 
 
 @dataclass(slots=True)  # not frozen: that would double the cost of the most frequent event
 class TextDelta:
+    """The next piece of the model's text."""
+
     text: str
 
 
 @dataclass(frozen=True, slots=True)
 class CallStart:
-    """Every call has one start and one end. For a call that never runs, they come together."""
+    """A call has begun. Every call has one start and one end; for one that never runs they come together."""
 
     call: ToolCall
 
 
 @dataclass(frozen=True, slots=True)
 class CallProgress:
+    """What a running tool said with `Context.progress`, or how a call of its inner agent ended."""
+
     call_id: str
     text: str
 
 
 @dataclass(frozen=True, slots=True)
 class CallEnd:
+    """A call has its result."""
+
     call: ToolCall
+
+
+Delta = TextDelta | CallProgress  # news that no record holds
+Event = Delta | CallStart | CallEnd

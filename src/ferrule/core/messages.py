@@ -7,26 +7,31 @@ INSTRUCTIONS = (
 
 IRREVERSIBLE = "This action cannot be undone."
 
+# Why a call did not start. `not_run_result` puts "Not run:" or the like before these.
 CUT_OFF = (
-    "Not run: your reply reached the output limit, so its calls may be incomplete. "
+    "your reply reached the output limit, so its calls may be incomplete. "
     "Send them again, fewer at a time or with shorter arguments."
 )
-REFUSED = "Not run: the reply was blocked."
-TOOLS_OFF = "Not run: tool calls are switched off."
-CANCELLED = "Not run: the run was stopped first."
-UNRECORDED = "Not run: it could not be recorded first."
-SUPERSEDED = "Not run: the user sent a new message before it could start."
-BUSY = "Not run: busy. Another call held what it needs for the whole {seconds:g} s."
-LIMIT = "Not run: {reason}."
+REFUSED = "the reply was blocked."
+TOOLS_OFF = "tool calls are switched off."
+CANCELLED = "the run was stopped first."
+UNRECORDED = "it could not be recorded first."
+SUPERSEDED = "the user sent a new message before it could start."
+BUSY = "busy. Another call held what it needs for the whole {seconds:g} s."
 AFTER_FAILURE = (
-    "Not run: it came after {name} ({call_id}), which did not succeed. "
-    "Call it again only if it is still right."
+    "it came after {name} ({call_id}), which did not succeed. Call it again only if it is still right."
 )
-OVERTAKEN = "Not run: its arguments were changed to touch what a later call had already used. Call it again."
-UNSTEADY = "Not run: the hook changed its arguments again after a person had approved them."
-DENIED = "Not run: a person declined this call."
-EDITED = "A person changed this call's arguments to {arguments}."
+OVERTAKEN = "its arguments were changed to touch what a later call had already used. Call it again."
+UNSTEADY = "the hook changed its arguments again after a person had approved them."
+DENIED = "a person declined this call."
+UNAPPROVED = "it needs a person's yes, and none was given."
+
+# Why a call that had started has no result of its own.
 CRASH = "the process ended while the call was running"
+STOPPED = "the run was stopped while the call was running"
+OUT_OF_TIME = "the time limit was reached"
+
+EDITED = "A person changed this call's arguments to {arguments}."
 UNKNOWN = (
     "Outcome unknown: {cause}. It may or may not have taken effect. "
     "Do not call it again; check by other means, or tell the user."
@@ -36,6 +41,7 @@ LAST_ANSWER = (
     "Give your best answer from what you have, and say what is left undone."
 )
 CORRECTION = "Your answer does not fit the required format: {problem}. Reply with the corrected JSON only."
+EMPTY_ANSWER = "Your reply was empty. Give the user your answer now."
 
 SUMMARISE = (
     "Older turns are about to be removed to save room. Call no tool. In at most {words} words, write the "
@@ -48,3 +54,7 @@ SUMMARY_INDEX = (
 )
 IMAGES_CUT = "\n[There is room for only {shown} of these {total} images. Ask for fewer at a time.]"
 REMINDER = "A reminder of the request that you are working on:\n{request}"
+PROMPTS_LEFT_OUT = (
+    "The user's first {count} messages were removed to save room. "
+    'To see one again, call read_result with a call_id from "{first}" to "{last}".'
+)

@@ -2,6 +2,9 @@
 
 Whatever user code or chance decides (validation, rules, lock names, ids) is recorded, so folding the
 same records always gives the same state.
+
+Records are stored field by field (see `journal/codec.py`). A new field needs a default that means what a
+record without it meant, and a new format version.
 """
 
 from dataclasses import dataclass
@@ -14,8 +17,8 @@ Stop = Literal["finished", "truncated", "refused"]
 Outcome = Literal["ok", "error", "not_run", "denied", "unknown"]
 Status = Literal["done", "limit", "paused", "refused", "truncated"]
 ToolChoice = Literal["auto", "none", "required"]
-Scope = Literal["tool", "target"]
-Hold = Literal["approval", "guard", "unknown"]
+Scope = Literal["tool", "target"]  # what a remembered yes covers
+Hold = Literal["approval", "guard", "unknown"]  # why a call waits for a person
 JsonObject = dict[str, Any]
 
 
@@ -46,6 +49,7 @@ class Usage:
 
     @property
     def total_tokens(self) -> int:
+        """Input and output together."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
@@ -73,12 +77,28 @@ class Setup:
     """What opens every request. Compared by identity, so that a model can cache its encoding.
 
     `deferred` are tools that the model must search for, where its protocol wants them declared up front.
+    `follows_agent` is false in format 1, which does not say if the system text is the conversation's own.
     """
 
     system: str
     tools: tuple[Definition, ...] = ()
     output_schema: JsonObject | None = None
     deferred: tuple[Definition, ...] = ()
+    follows_agent: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Overrides:
+    """What the program gave this conversation in place of its agent's. It lasts until the next such record.
+
+    `tools` names those of the agent's tools that the conversation is restricted to, and `extra_tools` those
+    that it was given besides. `has_deps` says that the current run was given `deps`.
+    """
+
+    system: str | None = None
+    tools: tuple[str, ...] | None = None
+    extra_tools: tuple[str, ...] = ()
+    has_deps: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,27 +125,43 @@ class Reply:
     origin: str = ""
     native: Any = None
     detail: str = ""  # the provider's reason for a refusal or a cut
-    model: str = ""  # who answered, where it may not be the agent's first model
+    model: str = ""  # the name of the model that answered
+
+
+@dataclass(frozen=True, slots=True)
+class Opened:
+    """A call that no model made, such as an MCP client's. It takes its place after any calls that are open."""
+
+    call: Call
 
 
 @dataclass(frozen=True, slots=True)
 class Checked:
-    """A call passed validation. It waits for a person if `holds` gives any reason.
-
-    `proposed` is set when the hook changed the arguments, and holds what the hook was given. The rest is
-    for a held call: the values that will run as `shown` to the person, its `targets`, and the call of
-    unknown outcome that it comes after.
-    """
+    """A call passed validation. It waits for a person if `holds` gives any reason."""
 
     call_id: str
-    arguments: JsonObject
+    arguments: JsonObject  # the JSON that was validated
     effect: Effect
     locks: tuple[str, ...] = ()
-    proposed: JsonObject | None = None
+    proposed: JsonObject | None = None  # what the hook was given, if it changed the arguments
     holds: dict[Hold, str] | None = None
-    shown: JsonObject | None = None
-    targets: tuple[str, ...] = ()
-    after_unknown: str | None = None
+    shown: JsonObject | None = None  # for a held call, the values that the person sees
+    targets: tuple[str, ...] = ()  # for a held call, what `remember="target"` would cover
+    after_unknown: str | None = None  # the call of unknown outcome that this one may repeat
+    key: str = ""  # the idempotency key; format 1 derives it from the ids
+    resolved: JsonObject | None = None  # for a write, the values that defaults and validators supplied
+    idempotent: bool | None = None  # for a write, what its tool declared; format 1 does not say
+    can_remember: tuple[Scope, ...] = ()  # the kinds of remembered yes that would spare a later question
+    keeps_approval: bool = False  # the values are the same as before, so an earlier yes still stands
+
+    @property
+    def values(self) -> JsonObject | None:
+        """The values that will run, as JSON. They are recorded for writes and for held calls."""
+        if self.shown is not None:
+            return self.shown
+        if self.resolved is not None:
+            return self.arguments | self.resolved
+        return None
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,6 +200,7 @@ class Result:
 
     `outside` marks text that an outsider could have written; a `trusted` result can clear targets.
     `blocks_writes` is for a call that never passed validation: it may have been meant as a write.
+    `is_json` tells the number 5 from the string "5": the whole text is the JSON of the tool's value.
     """
 
     call_id: str
@@ -176,13 +213,15 @@ class Result:
     seconds: float = 0.0
     blocks_writes: bool = False
     found: tuple[Definition, ...] = ()  # by a tool search
+    is_json: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Correction:
-    """The model's answer did not fit `output_type`; `text` tells it why."""
+    """The model's answer did not fit `output_type`, or was `empty`. `text` tells it so."""
 
     text: str
+    empty: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -192,6 +231,9 @@ class Pruned:
     Of the first `summarised`, only the user's own stay, followed by the latest `summary`. Up to `stubbed`,
     results are stubs. After that, those that exist now are cut to `clip` characters, if it is set.
     `notes` is the model's own part of the summary, and `usage` what that cost.
+
+    The user's messages have fields of their own: how many of the first are left out, and the characters
+    that the latest and each earlier one may take. `withheld` lists messages that the provider refused.
     """
 
     summarised: int = 0
@@ -200,6 +242,10 @@ class Pruned:
     summary: str | None = None
     notes: str = ""
     usage: Usage = Usage()
+    prompts_left_out: int = 0
+    earlier_prompt_chars: int | None = None
+    latest_prompt_chars: int | None = None
+    withheld: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -235,4 +281,4 @@ class Nested:
 
 
 RunRecord = Prompt | Reply | Correction | Pruned | Overflowed | LimitReached | Ended
-Record = Setup | RunRecord | CallRecord | Nested
+Record = Setup | Overrides | RunRecord | Opened | CallRecord | Nested

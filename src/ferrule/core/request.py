@@ -21,6 +21,8 @@ class UserMessage:
 
 @dataclass(slots=True)
 class ToolResult:
+    """One call's result as the model is sent it. Send `content`, not `text`."""
+
     call: Call
     text: str
     is_error: bool = False
@@ -33,7 +35,9 @@ class ToolResult:
     def content(self) -> str:
         """The text to send: fenced as data if an outsider may have written it."""
         text = fence(self.text) if self.outside else self.text
-        return f"{self.note}\n{text}" if self.note else text
+        if self.note:
+            return f"{self.note}\n{text}"
+        return text
 
 
 @dataclass(slots=True)
@@ -73,15 +77,19 @@ class Model(Protocol):
     """Anything that answers requests. One instance serves many threads, loops and conversations."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """How records, logs and traces name it, such as "provider:model"."""
+        ...
 
     @property
-    def context_window(self) -> int: ...
+    def context_window(self) -> int:
+        """The most tokens that one request may hold."""
+        ...
 
     async def respond(self, request: Request, on_text: Callable[[str], None] | None = None) -> Reply:
         """Return one whole reply, or raise ModelError.
 
         With `on_text`, stream: call it on the running loop with each piece of the reply's text. Call
-        ids may be empty or repeated; the driver replaces those.
+        ids may be empty or repeated; the runtime replaces those.
         """
         ...

@@ -1,32 +1,22 @@
-"""Says what comes next, from the transcript alone."""
+"""Says what the loop does next, from the transcript alone.
+
+While calls are open, that is a matter of scheduling. Once none is, it is the model's turn, and
+`model_steps` has the policy for that: limits, pruning and endings. The two are apart because a Temporal
+workflow replays this module and never that one, so the policy can change without stranding a run.
+"""
 
 from collections.abc import Container
 from dataclasses import dataclass
 
 from ferrule.core import messages
-from ferrule.core.closing import unrun
-from ferrule.core.pruning import Summarise, next_pruning
-from ferrule.core.records import Correction, Ended, LimitReached, Record, Reply
-from ferrule.core.request import Request
+from ferrule.core.aborted_results import not_run_result
+from ferrule.core.calls import CallState
+from ferrule.core.records import Result
 from ferrule.core.transcript import Progress, Transcript
-from ferrule.core.turn import CallState, Turn
-
-MAX_REPEATED_FAILURES = 5
-MAX_CORRECTIONS = 2
-OUT_OF_TIME = "the time limit was reached"
 
 
-@dataclass(frozen=True, slots=True)
-class Limits:
-    steps: int = 25
-    tokens: int | None = None
-    seconds: float | None = None
-    context: int = 150_000
-
-
-@dataclass(slots=True)
 class Ask:
-    request: Request
+    """No call is open, so it is the model's turn."""
 
 
 @dataclass(slots=True)
@@ -44,83 +34,51 @@ class Launch:
 
 
 @dataclass(slots=True)
-class Judge:
-    """Check this answer against the output type, and record what `conclude` makes of that."""
+class Refuse:
+    """Record these results, of calls that may not start."""
 
-    text: str
+    results: list[Result]
 
 
 class Wait:
-    """For a running call or a person."""
+    """Wait for a running call to end, or for a person to decide."""
 
 
-# Records are to be appended as they are. None means that the run has ended.
-Step = Ask | Summarise | Check | Launch | Judge | Wait | list[Record] | None
+CallStep = Check | Launch | Refuse | Wait
+Step = Ask | CallStep
 
 
-def next_step(transcript: Transcript, limits: Limits, launched: Container[str], out_of_time: bool) -> Step:
-    run = transcript.run
-    if run.ended:
+def next_step(transcript: Transcript, launched: Container[str], out_of_time: bool) -> Step | None:
+    """The next step, or None if the run has ended. `launched` holds the ids of calls already handed out."""
+    if transcript.run.ended:
         return None
-    reply = run.reply
-    if transcript.turn and reply:
-        return _next_in_turn(transcript.turn, _veto(run, reply, out_of_time), launched)
-    if reply and (run.limit or not reply.calls or reply.stop == "refused"):
-        return _ending(run, reply)
-    if not run.limit and (reason := OUT_OF_TIME if out_of_time else _limit_reached(run, limits)):
-        return [LimitReached(reason)]
-    if pruning := next_pruning(transcript, limits.context):
-        return pruning if isinstance(pruning, Summarise) else [pruning]
-    if run.limit:
-        return Ask(transcript.view.request("none"))
-    if run.steps == 0 or run.prompt.tool_choice == "none":  # a forced choice lasts one turn
-        return Ask(transcript.view.request(run.prompt.tool_choice, run.prompt.only_tool))
-    return Ask(transcript.view.request("auto"))
+    if transcript.turn is None:
+        return Ask()
+    return next_call_step(transcript, launched, _why_no_call_may_start(transcript.run, out_of_time))
 
 
-def conclude(run: Progress, problem: str | None) -> Record:
-    """What follows an answer, given what is wrong with it."""
-    if problem is None:
-        return Ended("limit" if run.limit else "done", answered=True, reason=run.limit or "")
-    if run.limit or run.corrections >= MAX_CORRECTIONS:
-        return Ended("limit", answered=False, reason=f"the answer did not fit output_type: {problem}")
-    return Correction(messages.CORRECTION.format(problem=problem))
-
-
-def _next_in_turn(turn: Turn, veto: str | None, launched: Container[str]) -> Step:
-    refusals = {key: veto for key, state in turn.open.items() if not state.started} if veto else turn.doomed
+def next_call_step(transcript: Transcript, launched: Container[str], veto: str | None = None) -> CallStep:
+    """The next step for the open calls. `veto` is a reason why none of them may start."""
+    turn = transcript.turn
+    assert turn is not None
+    refusals = turn.blocked
+    if veto:
+        refusals = {call_id: veto for call_id, state in turn.open.items() if not state.is_running}
     if refusals:
-        return [unrun(turn.open[call_id], text) for call_id, text in refusals.items()]
+        return Refuse([not_run_result(transcript, turn.open[each], why) for each, why in refusals.items()])
     if turn.unchecked:
         return Check(list(turn.unchecked.values()))
     ready = [state for call_id, state in turn.ready.items() if call_id not in launched]
     return Launch(ready) if ready else Wait()
 
 
-def _veto(run: Progress, reply: Reply, out_of_time: bool) -> str | None:
-    """Why no call of this reply may start."""
-    if reply.stop != "finished":
-        return messages.CUT_OFF if reply.stop == "truncated" else messages.REFUSED
+def _why_no_call_may_start(run: Progress, out_of_time: bool) -> str | None:
+    if run.reply and run.reply.stop == "truncated":
+        return messages.CUT_OFF
+    if run.reply and run.reply.stop == "refused":
+        return messages.REFUSED
     if run.limit or run.prompt.tool_choice == "none":
         return messages.TOOLS_OFF
-    return messages.LIMIT.format(reason=OUT_OF_TIME) if out_of_time else None
-
-
-def _ending(run: Progress, reply: Reply) -> Step:
-    if reply.stop == "refused":
-        return [Ended("refused", answered=False, reason=reply.detail or reply.text)]
-    if run.limit and (reply.calls or reply.stop == "truncated" or not reply.text.strip()):
-        return [Ended("limit", answered=False, reason=run.limit)]
-    if reply.stop == "truncated":
-        return [Ended("truncated", answered=False, reason=reply.detail)]
-    return Judge(reply.text)
-
-
-def _limit_reached(run: Progress, limits: Limits) -> str | None:
-    if run.steps >= limits.steps:
-        return f"the limit of {limits.steps} steps was reached"
-    if limits.tokens is not None and run.usage.total_tokens >= limits.tokens:
-        return f"the limit of {limits.tokens} tokens was reached"
-    if run.failures and max(run.failures.values()) >= MAX_REPEATED_FAILURES:
-        return f"the same call failed {MAX_REPEATED_FAILURES} times"
+    if out_of_time:
+        return f"{messages.OUT_OF_TIME}."
     return None

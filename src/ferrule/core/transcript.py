@@ -1,23 +1,35 @@
-"""The append-only list of records, and the state that folding them gives."""
+"""A conversation's records, and the state that folding them gives.
 
-import json
+`Transcript.append` is the only way in. It refuses a record that would break the pairing of calls and
+results, and hands any other to the parts that follow it:
+
+- `turn` holds the calls that are open, and says which may start.
+- `view` is what the model is sent.
+- `evidence` is what the model has read, for the guard.
+- `unknown_writes` and `grants` are what earlier outcomes and decisions mean for later calls.
+
+An agent that runs as a tool has a transcript of its own, in `inner`. Its records arrive wrapped in `Nested`.
+"""
+
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from ferrule.core import messages
-from ferrule.core.dispatch import DISPATCHER, searches, unwrapped
+from ferrule.core.calls import CallState
+from ferrule.core.dispatch import unwrapped
 from ferrule.core.guard.evidence import DelegatedEvidence, Evidence
 from ferrule.core.records import (
     Approved,
+    Call,
     CallRecord,
-    Checked,
     Correction,
     Ended,
     Interrupted,
-    JsonObject,
     LimitReached,
     Nested,
+    Opened,
     Overflowed,
+    Overrides,
     Prompt,
     Pruned,
     Record,
@@ -25,13 +37,15 @@ from ferrule.core.records import (
     Result,
     RunRecord,
     Setup,
-    Started,
     Usage,
 )
-from ferrule.core.turn import CallState, Turn
+from ferrule.core.repeats import UnknownWrites, as_written
+from ferrule.core.scheduler import Turn
 from ferrule.core.view import View
 
-_NO_PROMPT, _NOT_BEGUN, _FREE = Prompt(()), Ended("done", answered=False), Usage()
+_NO_PROMPT = Prompt(())
+_NOT_BEGUN = Ended("done", answered=False)
+_NO_USAGE = Usage()
 
 
 @dataclass(slots=True)
@@ -41,73 +55,95 @@ class Progress:
     prompt: Prompt
     steps: int = 0
     corrections: int = 0
-    usage: Usage = _FREE
+    was_empty: bool = False  # the model has already been asked once more, after an empty answer
+    usage: Usage = _NO_USAGE
     calls: list[CallState] = field(default_factory=list)
-    failures: dict[tuple[str, str], int] = field(default_factory=dict)  # turns in which a call failed
+    failures: dict[tuple[str, str], int] = field(default_factory=dict)  # the turns in which a call failed
     reply: Reply | None = None  # the latest, unless something that needs an answer came after it
     limit: str | None = None
     ceiling: int | None = None  # what the provider will take, in estimated tokens, if it has refused more
     ended: Ended | None = None
 
 
+@dataclass(slots=True)
+class Grant:
+    """What remembered approvals let through for one tool: every call, or those to these `targets`."""
+
+    every_call: bool = False
+    targets: set[str] = field(default_factory=set)
+
+
+# By a tool's name, and then by the names of the agents, run as tools, that lead to it.
+Grants = dict[str, dict[tuple[str, ...], Grant]]
+
+
 class Transcript:
-    def __init__(self, records: Iterable[Record] = (), caller: "Transcript | None" = None) -> None:
+    """The fold of `records`. Raises ValueError if they are not a valid history.
+
+    `caller` and `tool` are for an inner agent: the transcript that it is nested in, and its name there.
+    """
+
+    def __init__(self, records: Iterable[Record] = (), caller: "Transcript | None" = None, tool: str = ""):
         self.records: list[Record] = []
         self.view = View()
-        self.evidence: Evidence = DelegatedEvidence(caller.evidence) if caller else Evidence()
         self.run = Progress(_NO_PROMPT, ended=_NOT_BEGUN)
         self.turn: Turn | None = None  # while some call has no result
         self.calls: dict[str, CallState] = {}
-        # A tool's name, and a `_repeat_key`, -> the call whose outcome is unknown. Shared, or a fresh
-        # inner agent would repeat it.
-        self.uncertain: dict[str, str] = caller.uncertain if caller else {}
+        self.inner: dict[str, Transcript] = {}  # by the id of the call that runs the agent
+        self.overrides: Overrides | None = None
         self.writes_finished = 0
         self.notes = ""  # the latest summary that the model wrote
+        self.evidence: Evidence = DelegatedEvidence(caller.evidence) if caller else Evidence()
+        self.unknown_writes: UnknownWrites = caller.unknown_writes if caller else UnknownWrites()
+        self.grants: Grants = caller.grants if caller else {}
+        self.agents: tuple[str, ...] = (*caller.agents, tool) if caller else ()
         for record in records:
             self.append(record)
 
     @property
     def open_calls(self) -> list[CallState]:
+        """The calls that have no result yet, in order."""
         return list(self.turn.open.values()) if self.turn else []
 
-    def unknown_before(self, tool: str, arguments: JsonObject) -> str | None:
-        """The call of unknown outcome that this one may be repeating."""
-        known = self.uncertain
-        return (known.get(tool) or known.get(_repeat_key(tool, arguments))) if known else None
+    @property
+    def has_prompt(self) -> bool:
+        """Whether any run has begun."""
+        return self.run.prompt is not _NO_PROMPT
+
+    def inner_of(self, state: CallState) -> "Transcript":
+        """The transcript of the agent that this call runs. It is begun if there is none."""
+        if state.call.id not in self.inner:
+            self.inner[state.call.id] = Transcript(caller=self, tool=state.call.name)
+        return self.inner[state.call.id]
 
     def append(self, record: Record) -> None:
-        """Raises ValueError for a record that would break the pairing of calls and results."""
+        """Raises ValueError for a record that may not come now."""
         if isinstance(record, CallRecord):
             self._apply_to_call(record)
         elif isinstance(record, Nested):
             if record.call_id not in self.calls:
                 raise ValueError(f"call {record.call_id!r} is not known")
-            self.inner(self.calls[record.call_id]).append(record.record)
+            self.inner_of(self.calls[record.call_id]).append(record.record)
             self.run.usage += _usage_of(record)
         elif isinstance(record, Setup):
             self.view.set_up(record)
             self.evidence.add_setup(record)
+        elif isinstance(record, Overrides):
+            self.overrides = record
+        elif isinstance(record, Opened):
+            self._require_new_ids((record.call,))
+            self._open(record.call, sent=None)
         elif self.turn:
             raise ValueError(f"a {type(record).__name__} came while calls had no result")
         else:
             self._apply_to_run(record)
         self.records.append(record)
 
-    def inner(self, state: CallState) -> "Transcript":
-        state.inner = state.inner or Transcript(caller=self)
-        return state.inner
-
     def _apply_to_run(self, record: RunRecord) -> None:
         run = self.run
         match record:
             case Reply():
-                if record.calls:
-                    self._open_turn(record)
-                run.steps += 1
-                run.usage += record.usage
-                run.reply = record
-                self.view.add_reply(record)
-                run.ceiling = run.ceiling and max(run.ceiling, self.view.accepted)
+                self._add_reply(record)
             case Prompt():
                 self.run = Progress(record)
                 self.view.add_prompt(record)
@@ -115,7 +151,10 @@ class Transcript:
             case Ended():
                 run.ended = record
             case Correction():
-                run.corrections += 1
+                if record.empty:
+                    run.was_empty = True
+                else:
+                    run.corrections += 1
                 run.reply = None
                 self.view.add_notice(record.text)
             case Pruned():
@@ -123,106 +162,104 @@ class Transcript:
                 run.usage += record.usage
                 self.notes = record.notes or self.notes
             case Overflowed():
-                size, accepted = self.view.size, self.view.accepted
-                run.ceiling = max(size // 2, accepted if accepted < size else 0)
+                run.ceiling = self.view.size // 2
+                if self.view.accepted < self.view.size:
+                    run.ceiling = max(run.ceiling, self.view.accepted)
             case LimitReached():
-                run.limit, run.reply = record.reason, None
+                run.limit = record.reason
+                run.reply = None
                 self.view.add_notice(messages.LAST_ANSWER.format(reason=record.reason))
 
-    def _open_turn(self, reply: Reply) -> None:
-        states: dict[str, CallState] = {}
+    def _add_reply(self, reply: Reply) -> None:
+        self._require_new_ids(reply.calls)
         for call in reply.calls:
-            if call.id in states or call.id in self.calls:
-                raise ValueError("a call id is used twice")
-            real = unwrapped(call) if call.name == DISPATCHER and searches(self.view.setup) else call
-            states[call.id] = CallState(real, call, len(states))
-        self.turn = Turn(states)
-        self.calls.update(states)
-        self.run.calls += self.turn.calls
+            self._open(unwrapped(call, self.view.setup), sent=call)
+        run = self.run
+        run.steps += 1
+        run.usage += reply.usage
+        run.reply = reply
+        self.view.add_reply(reply)
+        if run.ceiling:
+            run.ceiling = max(run.ceiling, self.view.accepted)
+
+    def _require_new_ids(self, calls: tuple[Call, ...]) -> None:
+        ids = {call.id for call in calls}
+        if len(ids) < len(calls) or not self.calls.keys().isdisjoint(ids):
+            raise ValueError("a call id is used twice")
+
+    def _open(self, call: Call, sent: Call | None) -> None:
+        if self.turn is None:
+            self.turn = Turn()
+        state = CallState(call, sent, position=len(self.turn.calls))
+        self.turn.add(state)
+        self.calls[call.id] = state
+        self.run.calls.append(state)
 
     def _apply_to_call(self, record: CallRecord) -> None:
         turn = self.turn
-        state = turn.open.get(record.call_id) if turn else None
-        if turn is None or state is None:
+        if turn is None or record.call_id not in turn.open:
             raise ValueError(f"call {record.call_id!r} is not open")
+        state = turn.open[record.call_id]
+        turn.apply(state, record)
         match record:
-            case Checked():
-                turn.check(state, record)
-            case Started():
-                if state.hold or record.call_id not in turn.ready:
-                    raise ValueError(f"call {record.call_id!r} is not free to start")
-                turn.start(state)
             case Result():
-                turn.finish(state, record)
-                self.writes_finished += state.started and state.writes
-                if record.outcome == "unknown":
-                    self.uncertain[state.call.name] = record.call_id
-                    if state.checked:
-                        self.uncertain[_repeat_key(state.call.name, state.checked.arguments)] = record.call_id
+                self._on_result(state, record)
                 if not turn.open:
                     self._close_turn(turn)
             case Approved():
-                self._approve(state, record)
-            case Interrupted():
-                self._interrupt(turn, state, record)
+                self.unknown_writes.lift(state, turn.calls)
+                self._remember(state, record)
+            case Interrupted() if record.hold:
+                self.unknown_writes.add(state)
 
-    def _approve(self, state: CallState, record: Approved) -> None:
-        if state.checked is None:
-            raise ValueError(f"call {record.call_id!r} was approved before it was checked")
-        state.approved = True
-        state.approvals += 1
-        state.edited |= record.edited
-        if record.remember:
-            self.evidence.grant(state.call.name, state.checked, record.remember)
-        # Only a yes lifts this. After a no, the model's next try must not slip through either.
-        # A yes to another call of the same turn does not: the model has yet to make that try.
-        name, after = state.call.name, state.checked.after_unknown
-        if after and self.turn:
-            self.uncertain.pop(_repeat_key(name, state.checked.arguments), None)
-            sibling = any(other is not state and other.call.id == after for other in self.turn.calls)
-            if self.uncertain.get(name) == after and not sibling:
-                del self.uncertain[name]
+    def _on_result(self, state: CallState, result: Result) -> None:
+        if state.started and state.writes:
+            self.writes_finished += 1
+        if result.outcome == "unknown":
+            self.unknown_writes.add(state)
+        if result.call_id in self.inner:
+            self.inner[result.call_id]._note_abandoned_writes()
 
-    def _interrupt(self, turn: Turn, state: CallState, record: Interrupted) -> None:
-        if state.checked is None or not state.started:
-            raise ValueError(f"call {record.call_id!r} was interrupted before it started")
-        turn.interrupt(state)
-        if record.hold:
-            state.checked = replace(
-                state.checked, holds={"unknown": record.hold}, after_unknown=record.call_id
-            )
-            state.approved = False
-            self.uncertain.setdefault(state.call.name, record.call_id)
+    def _note_abandoned_writes(self) -> None:
+        """In format 1, a call to an agent could finish and leave that agent's writes without a result."""
+        for state in self.open_calls:
+            if state.call.id in self.inner:
+                self.inner[state.call.id]._note_abandoned_writes()
+            elif state.started and state.writes:
+                self.unknown_writes.add(state)
+
+    def _remember(self, state: CallState, approval: Approved) -> None:
+        if approval.remember is None or state.checked is None:
+            return
+        grant = self.grants.setdefault(state.call.name, {}).setdefault(self.agents, Grant())
+        if approval.remember == "tool":
+            grant.every_call = True
+        else:
+            grant.targets.update(state.checked.targets)
 
     def _close_turn(self, turn: Turn) -> None:
         self.turn = None
         self.view.add_results(turn.calls)
         self.evidence.add_turn(turn.calls)
-        failures, failed = self.run.failures, set()
-        for state in turn.calls:
+        self._count_failures(turn.calls)
+
+    def _count_failures(self, calls: list[CallState]) -> None:
+        failures = self.run.failures
+        failed = set()
+        for state in calls:
             if state.result and state.result.outcome != "ok":
-                failed.add(_identity(state))
-            elif failures and state.writes:
+                failed.add(as_written(state))
+            elif state.writes:
                 failures.clear()  # the world has changed, so the same call may now work
             elif failures:
-                failures.pop(_identity(state), None)
-        for identity in failed:
-            failures[identity] = failures.get(identity, 0) + 1
+                failures.pop(as_written(state), None)
+        for call in failed:
+            failures[call] = failures.get(call, 0) + 1
 
 
 def _usage_of(record: Record) -> Usage:
     if isinstance(record, Nested):
         return _usage_of(record.record)
-    return record.usage if isinstance(record, Reply | Pruned) else _FREE
-
-
-def _repeat_key(tool: str, arguments: JsonObject) -> str:
-    """The very same call stays held until it gets a yes of its own."""
-    return f"{tool} {json.dumps(arguments, sort_keys=True)}"
-
-
-def _identity(state: CallState) -> tuple[str, str]:
-    try:
-        return state.call.name, json.dumps(json.loads(state.call.arguments), sort_keys=True)
-    except (ValueError, RecursionError):
-        return state.call.name, state.call.arguments
+    if isinstance(record, Reply | Pruned):
+        return record.usage
+    return _NO_USAGE

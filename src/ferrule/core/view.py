@@ -1,130 +1,207 @@
 """The conversation as the model is to see it.
 
-Between prunings it only grows, so each request extends the last. Pruning changes what is sent, never
-what is stored: `entries` keeps every message as it first was.
+`entries` keeps every message as it first was, and `messages` is what is sent. Between prunings `messages`
+only grows, so each request extends the last. A `Pruned` record rebuilds it from `entries`, and never changes
+what is stored.
 """
 
 from dataclasses import replace
 from typing import Any
 
 from ferrule.core import messages
-from ferrule.core.content import Outside, fence
-from ferrule.core.paging import page, stub
+from ferrule.core.calls import CallState
+from ferrule.core.paging import page, page_prompt, prompt_id, stub
 from ferrule.core.records import Prompt, Pruned, Reply, Setup, ToolChoice
 from ferrule.core.request import Message, Request, ToolResult, ToolResults, UserMessage
 from ferrule.core.tokens import IMAGE_CHARS, message_tokens, setup_tokens
-from ferrule.core.turn import CallState
 
 _WORTH_A_STUB = 300  # characters
-_RESTATED = 2_000
+_RESTATED_CHARS = 2_000
 _STEADYING_TOKENS = 500  # keeps a provider's fixed overhead from skewing the ratio on small requests
-_BLANK, _UNPRUNED = Setup(""), Pruned()
+_UNPRUNED = Pruned()
+NO_SETUP = Setup("")
 
 
 class View:
+    """The messages of the next request, and their estimated size."""
+
     def __init__(self) -> None:
-        self.setup = _BLANK
+        self.setup = NO_SETUP
         self.entries: list[Message] = []
         self.messages: list[Message] = []
+        self.prompts: list[Prompt] = []
+        self.prompt_numbers: dict[int, int] = {}  # from a prompt's index in `entries` to its number, from 1
         self.pruned = _UNPRUNED
         self.summary: UserMessage | None = None
         self.ratio = 1.0  # the provider's count over our estimate
         self.size = 0  # of the next request, in estimated tokens
         self.accepted = 0  # the size of the latest request that got a reply
-        self._restatement = ""
         self._memo: dict[Any, Any] = {}
         self._stale = 0
 
     def request(self, tool_choice: ToolChoice, only_tool: str | None = None) -> Request:
+        """The next request."""
         return Request(self.setup, self.messages, tool_choice, only_tool, self._stale, self._memo)
 
     def set_up(self, setup: Setup) -> None:
+        """Change what opens every request."""
         self.size += setup_tokens(setup) - setup_tokens(self.setup)
-        self.setup, self._memo, self._stale = setup, {}, len(self.messages)
+        self.setup = setup
+        self._note_new_prefix()
 
     def add_prompt(self, prompt: Prompt) -> None:
-        parts = tuple(fence(part.text) if isinstance(part, Outside) else part for part in prompt.parts)
-        self._restatement = "\n".join(part for part in prompt.parts if isinstance(part, str))
-        self._add(UserMessage(parts))
+        """Add the user's message."""
+        self.prompts.append(prompt)
+        number = self.prompt_numbers[len(self.entries)] = len(self.prompts)
+        self._add(UserMessage(page_prompt(prompt, number, most=None)))
 
     def add_notice(self, text: str) -> None:
-        self._add(UserMessage((text,), notice=True))
+        """Add a message of ferrule's own."""
+        self._add(_notice(text))
 
     def add_reply(self, reply: Reply) -> None:
+        """Add the model's turn, and learn from its token count."""
         self.accepted = self.size
-        if reported := reply.usage.input_tokens // max(1, reply.usage.requests):
+        reported = reply.usage.input_tokens // max(1, reply.usage.requests)
+        if reported:
             # Never below 1: pruning early costs little, and some servers count only uncached tokens.
             self.ratio = max(1.0, (reported + _STEADYING_TOKENS) / (self.accepted + _STEADYING_TOKENS))
         if reply.calls or reply.text.strip():  # providers refuse an empty turn
             self._add(reply)
 
     def add_results(self, calls: list[CallState]) -> None:
-        self._add(ToolResults(tuple(map(_tool_result, calls))))
+        """Add the results of those of a finished turn's calls that the model made."""
+        results = tuple([_tool_result(state) for state in calls if state.sent])
+        if results:
+            self._add(ToolResults(results))
 
     def prune(self, pruned: Pruned) -> None:
-        cuts = (pruned.summarised, pruned.stubbed)
-        if not 0 <= cuts[0] <= cuts[1] <= len(self.entries) or any(
-            isinstance(entry, ToolResults) for entry in self.entries[cuts[0] : cuts[0] + 1]
-        ):
+        """Send less from now on. Raises ValueError if that would part calls from their results."""
+        first_kept = self.entries[pruned.summarised : pruned.summarised + 1]
+        starts_with_results = any(isinstance(entry, ToolResults) for entry in first_kept)
+        if starts_with_results or not 0 <= pruned.summarised <= pruned.stubbed <= len(self.entries):
             raise ValueError("a pruning would part calls from their results")
         if pruned.summary is not None:
-            self.summary = UserMessage((pruned.summary,), notice=True)
+            self.summary = _notice(pruned.summary)
         self.pruned = pruned
-        self.messages = self.arranged(pruned)
+        self.messages = self.after(pruned)
         self.size = self.size_with(self.messages)
-        self._memo, self._stale = {}, len(self.messages)
+        self._note_new_prefix()
+
+    @property
+    def has_cut_prompts(self) -> bool:
+        """Whether a notice in a prompt may tell the model to call `read_result`."""
+        pruned = self.pruned
+        is_shortened = pruned.earlier_prompt_chars or pruned.latest_prompt_chars
+        return bool(is_shortened or pruned.prompts_left_out or pruned.withheld)
+
+    @property
+    def withheld_prompts(self) -> set[int]:
+        """The numbers of the prompts that are left out because the provider refused them."""
+        return {self.prompt_numbers[index] for index in self.pruned.withheld if index in self.prompt_numbers}
 
     def size_with(self, sent: list[Message]) -> int:
+        """The size of a request with these messages."""
         return setup_tokens(self.setup) + sum(map(message_tokens, sent))
 
-    def arranged(self, pruned: Pruned) -> list[Message]:
+    def after(self, pruned: Pruned) -> list[Message]:
         """What would be sent after this pruning."""
-        old, recent = self.entries[: pruned.summarised], self.entries[pruned.stubbed :]
-        sent: list[Message] = [entry for entry in old if isinstance(entry, UserMessage) and not entry.notice]
-        sent += [self.summary] if self.summary else []
-        sent += map(stubbed, self.entries[pruned.summarised : pruned.stubbed])
-        sent += recent if pruned.clip is None else (clipped(entry, pruned.clip) for entry in recent)
-        last = sent[-1] if sent else None
-        if self._restatement and not (isinstance(last, UserMessage) and not last.notice):
-            cut = "…" * (len(self._restatement) > _RESTATED)
-            reminder = messages.REMINDER.format(request=self._restatement[:_RESTATED] + cut)
-            # Before any notice, which is what the model must answer.
-            sent.insert(len(sent) - isinstance(last, UserMessage), UserMessage((reminder,), notice=True))
+        sent: list[Message] = []
+        if count := pruned.prompts_left_out:
+            text = messages.PROMPTS_LEFT_OUT.format(count=count, first=prompt_id(1), last=prompt_id(count))
+            sent.append(_notice(text))
+        for index, number in self.prompt_numbers.items():
+            if index < pruned.summarised and number > pruned.prompts_left_out:
+                sent.append(self._pruned_entry(index, pruned))
+        if self.summary:
+            sent.append(self.summary)
+        sent += (self._pruned_entry(index, pruned) for index in range(pruned.summarised, len(self.entries)))
+        self._restate_request(sent)
         return sent
+
+    def _pruned_entry(self, index: int, pruned: Pruned) -> Message:
+        entry = self.entries[index]
+        if index in self.prompt_numbers:
+            number = self.prompt_numbers[index]
+            if index in pruned.withheld:
+                return UserMessage((stub(prompt_id(number)),))
+            is_latest = number == len(self.prompts)
+            most = pruned.latest_prompt_chars if is_latest else pruned.earlier_prompt_chars
+            if most is None:
+                return entry
+            return UserMessage(page_prompt(self.prompts[number - 1], number, most))
+        if index in pruned.withheld:
+            return stubbed(entry, longer_than=0)
+        if index < pruned.stubbed:
+            return stubbed(entry)
+        if pruned.clip is not None:
+            return clipped(entry, pruned.clip)
+        return entry
+
+    def _restate_request(self, sent: list[Message]) -> None:
+        """End with the user's request, which a pruning may have left far behind."""
+        if not (self.prompts and sent):
+            return
+        request = "\n".join(part for part in self.prompts[-1].parts if isinstance(part, str))
+        last = sent[-1]
+        if not request or (isinstance(last, UserMessage) and not last.notice):
+            return
+        if len(request) > _RESTATED_CHARS:
+            request = request[:_RESTATED_CHARS] + "…"
+        position = len(sent)
+        if isinstance(last, UserMessage):  # a notice stays last, as it is what the model must answer
+            position -= 1
+        sent.insert(position, _notice(messages.REMINDER.format(request=request)))
 
     def _add(self, message: Message) -> None:
         self.entries.append(message)
         self.messages.append(message)
         self.size += message_tokens(message)
 
+    def _note_new_prefix(self) -> None:
+        self._memo = {}
+        self._stale = len(self.messages)
 
-def stubbed(entry: Message) -> Message:
+
+def stubbed(entry: Message, longer_than: int = _WORTH_A_STUB) -> Message:
+    """The message with a stub in place of each result that is long or has images."""
     if not isinstance(entry, ToolResults):
         return entry
-    return ToolResults(
-        tuple(
-            ToolResult(result.call, stub(result.call.id), result.is_error, note=result.note)
-            if len(result.text) > _WORTH_A_STUB or result.images
-            else result
-            for result in entry.results
-        )
-    )
-
-
-def clipped(entry: Message, most: int) -> Message:
-    if not isinstance(entry, ToolResults):
-        return entry
-    results, shown = [], max(1, most // IMAGE_CHARS)
-    for each in entry.results:
-        text = page(each.text, each.call.id, 0, most)
-        if len(each.images) > shown:
-            text += messages.IMAGES_CUT.format(shown=shown, total=len(each.images))
-        results.append(replace(each, text=text, images=each.images[:shown]))
+    results = []
+    for result in entry.results:
+        if len(result.text) > longer_than or result.images:
+            result = ToolResult(result.call, stub(result.call.id), result.is_error, note=result.note)
+        results.append(result)
     return ToolResults(tuple(results))
 
 
+def clipped(entry: Message, most: int) -> Message:
+    """The message with each result cut to about `most` characters. Each keeps at least one image."""
+    if not isinstance(entry, ToolResults):
+        return entry
+    results = []
+    images_shown = max(1, most // IMAGE_CHARS)
+    for result in entry.results:
+        text = page(result.text, result.call.id, 0, most)
+        if len(result.images) > images_shown:
+            text += messages.IMAGES_CUT.format(shown=images_shown, total=len(result.images))
+        results.append(replace(result, text=text, images=result.images[:images_shown]))
+    return ToolResults(tuple(results))
+
+
+def _notice(text: str) -> UserMessage:
+    return UserMessage((text,), notice=True)
+
+
 def _tool_result(state: CallState) -> ToolResult:
-    result, note = state.result, messages.EDITED.format(arguments=state.edit) if state.edited else ""
-    assert result is not None
-    is_error = result.outcome != "ok"
-    return ToolResult(state.sent, result.text, is_error, result.images, result.outside, note, result.found)
+    result = state.result
+    assert result is not None and state.sent is not None
+    return ToolResult(
+        state.sent,
+        result.text,
+        is_error=result.outcome != "ok",
+        images=result.images,
+        outside=result.outside,
+        note=messages.EDITED.format(arguments=state.edit) if state.edited else "",
+        found=result.found,
+    )

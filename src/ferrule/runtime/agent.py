@@ -1,23 +1,27 @@
 """An agent: a model, its tools and its limits. It holds no run state, so one serves many threads."""
 
+import inspect
 import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack, get_args
 
 from ferrule.core import messages
-from ferrule.core.content import encodable
-from ferrule.core.records import Effect, Record, Setup
+from ferrule.core.model_steps import Limits
+from ferrule.core.records import Effect
 from ferrule.core.request import Model
-from ferrule.core.steps import Limits
-from ferrule.core.transcript import Transcript
+from ferrule.journal.backend import JournalBackend
 from ferrule.providers import resolve
 from ferrule.providers.fallback import FallbackModel
-from ferrule.runtime.conversation import Conversation, require_id
+from ferrule.runtime.config import AgentConfig, CallConfig, Hook
+from ferrule.runtime.conversation import Conversation
 from ferrule.runtime.decisions import Approver
-from ferrule.runtime.delegation import Delegate
-from ferrule.runtime.prompts import PromptLike
+from ferrule.runtime.dumps import CopiedCalls
+from ferrule.runtime.inner_agents import InnerAgent
+from ferrule.runtime.logs import MemoryLog
+from ferrule.runtime.overrides import ConversationConfig
+from ferrule.runtime.ports import Observer
+from ferrule.runtime.prompts import PromptLike, require_id
 from ferrule.runtime.run import Run, T
-from ferrule.runtime.session import Hook, Session, Settings
 from ferrule.runtime.stream import Stream
 from ferrule.tools.output import OutputType
 from ferrule.tools.signature import Signature
@@ -26,8 +30,6 @@ from ferrule.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
-
-    from ferrule.journal.journal import Journal
 
 
 class Agent(Generic[T]):
@@ -42,7 +44,7 @@ class Agent(Generic[T]):
         output_type: The type of `Run.output`.
         approve: Decides on held calls. Without it, the run pauses.
         guard: Holds calls that outside text may have asked for.
-        journal: A SQLite file that keeps conversations across crashes and between processes.
+        journal: A SQLite file, or a `JournalBackend`, that keeps conversations across crashes.
         hook: `async def hook(call, proceed)` wraps each call, and may change arguments and result.
         max_steps: Model turns in a run, before one last request for an answer.
         max_total_tokens: The same kind of limit, on the run's input and output tokens.
@@ -52,6 +54,7 @@ class Agent(Generic[T]):
         tool_search: Whether the model searches for its tools. By default, when there are too many to list.
         embeddings: For that search, as for `ToolIndex`.
         telemetry: Reports to OpenTelemetry if the program has set that up; "content" adds text and values.
+        observers: Objects whose `notify(event)` hears of each run, request and record.
     """
 
     def __init__(
@@ -59,14 +62,14 @@ class Agent(Generic[T]):
         model: str | Model,
         tools: Iterable[Tool] = (),
         *,
-        fallback: str | Model | Sequence[str | Model] = (),
+        fallback: str | Model | Sequence[str | Model] | None = None,
         name: str = "agent",
         system: str | None = None,
         instructions: str = messages.INSTRUCTIONS,
         output_type: "TypeForm[T]" = str,  # type: ignore[assignment]
         approve: Approver | None = None,
         guard: bool = True,
-        journal: "str | os.PathLike[str] | Journal | None" = None,
+        journal: str | os.PathLike[str] | JournalBackend | None = None,
         hook: Hook | None = None,
         max_steps: int = 25,
         max_total_tokens: int | None = None,
@@ -76,6 +79,7 @@ class Agent(Generic[T]):
         tool_search: bool | None = None,
         embeddings: bool | str | None = None,
         telemetry: bool | Literal["content"] = True,
+        observers: Iterable[Observer] = (),
     ) -> None:
         _require_positive(max_steps=max_steps, max_result_chars=max_result_chars)
         if not isinstance(max_result_chars, int):
@@ -89,36 +93,66 @@ class Agent(Generic[T]):
         for option, function in (("approve", approve), ("hook", hook)):
             if function is not None and not callable(function):
                 raise TypeError(f"{option} must be a function, not {function!r}")
-        spares = fallback if isinstance(fallback, list | tuple) else [fallback]
-        self.model = FallbackModel(*map(resolve, [model, *spares])) if spares else resolve(model)
-        output = None if output_type is str else OutputType(output_type)
-        context_tokens = context_tokens or min(self.model.context_window, Limits().context)
-        limits = Limits(max_steps, max_total_tokens, max_seconds, context_tokens)
-        self._settings = Settings(
-            self.model, limits, max_result_chars, output, approve, hook, guard, name, telemetry
+        resolved = _with_fallback(model, fallback)
+        context_tokens = context_tokens or min(resolved.context_window, Limits().context)
+        without_tools = AgentConfig(
+            name=name,
+            model=resolved,
+            calls=CallConfig(Toolbox(()), approve, hook, guard, max_result_chars),
+            limits=Limits(max_steps, max_total_tokens, max_seconds, context_tokens),
+            instructions=instructions,
+            system=system,
+            output=None if output_type is str else OutputType(output_type),
+            tool_search=tool_search,
+            embeddings=embeddings,
+            telemetry=telemetry,
+            observers=_checked_observers(observers),
         )
-        self._tool_search = tool_search
-        self._embeddings = embeddings
-        self._toolbox = self._make_toolbox(tools)
-        self.journal = None if journal is None else _as_journal(journal)
-        self._instructions = instructions
-        self._system = system
-        self._setup = self._make_setup(system, self._toolbox)
+        self._config = without_tools.with_tools(tools)
+        self._journal = _open_journal(journal)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Conversations and workers hold on to the options, so a change here would reach only some runs.
+        if name in _OPTIONS and (type(self) is Agent or hasattr(Agent, name)):  # a subclass has its own
+            raise AttributeError(f"an Agent's {name} cannot be changed: make a new one, with {name}=...")
+        super().__setattr__(name, value)
+
+    @property
+    def config(self) -> AgentConfig:
+        """The agent's options, checked and resolved."""
+        return self._config
+
+    @property
+    def model(self) -> Model:
+        """The model, with any fallback."""
+        return self._config.model
 
     @property
     def tools(self) -> list[Tool]:
-        return list(self._toolbox.own.values())
+        """A copy of the list of its tools."""
+        return list(self._config.toolbox.own.values())
 
-    async def run(self, prompt: PromptLike, *, deps: Any = None, tool_choice: str | Tool = "auto") -> Run[T]:
+    @property
+    def journal(self) -> Any:
+        """The `Journal`, or the `JournalBackend` that it was given, or None."""
+        return self._journal
+
+    async def run(
+        self, prompt: PromptLike, *, deps: Any = None, tool_choice: str | Tool = "auto"
+    ) -> Run[T, Conversation[T]]:
         """One run, in a new conversation. `deps` reaches tools as `Context.deps`."""
         return await self.conversation().run(prompt, deps=deps, tool_choice=tool_choice)
 
-    def run_sync(self, prompt: PromptLike, *, deps: Any = None, tool_choice: str | Tool = "auto") -> Run[T]:
+    def run_sync(
+        self, prompt: PromptLike, *, deps: Any = None, tool_choice: str | Tool = "auto"
+    ) -> Run[T, Conversation[T]]:
+        """As `run`, from sync code."""
         return self.conversation().run_sync(prompt, deps=deps, tool_choice=tool_choice)
 
     def stream(
         self, prompt: PromptLike, *, deps: Any = None, tool_choice: str | Tool = "auto"
-    ) -> Stream[Run[T]]:
+    ) -> Stream[Run[T, Conversation[T]]]:
+        """As `run`, but yields events as they happen, and last the Run."""
         return self.conversation().stream(prompt, deps=deps, tool_choice=tool_choice)
 
     def conversation(
@@ -126,22 +160,40 @@ class Agent(Generic[T]):
     ) -> Conversation[T]:
         """A new conversation, or with `id` the one of that name in the journal, if it is there.
 
-        `system` and `tools` replace the agent's, for this conversation.
+        `system` and `tools` replace the agent's for this conversation, also when it is reopened without them.
         """
-        if id is not None and self.journal is None:
+        if id is not None and self._journal is None:
             raise ValueError("conversation(id) needs a journal to keep it in: pass journal= to the Agent")
         require_id(id)
-        return self._open(id or os.urandom(8).hex(), None if id is None else [], system, tools)
+        config = ConversationConfig(self._config, system, tools)
+        conversation_id = id or os.urandom(8).hex()
+        if self._journal is None:
+            return Conversation(conversation_id, config, MemoryLog())
+        from ferrule.journal.log import JournalLog
+
+        log = JournalLog(self._journal, conversation_id)
+        if id is not None:
+            log.refresh()
+        return Conversation(conversation_id, config, log, self._journal)
 
     def load(self, text: str | bytes, *, tools: Iterable[Tool] | None = None) -> Conversation[T]:
         """The conversation that `Conversation.dump` gave. A journal that is further on wins."""
         from ferrule.journal import codec
+        from ferrule.journal.log import JournalLog
 
         try:
-            conversation_id, records = codec.load(text)
-            return self._open(conversation_id, records, None, tools, Transcript(records))
+            dump = codec.load(text)
+            require_id(dump.id)
+            log: MemoryLog | JournalLog = MemoryLog(dump.records)
         except ValueError as error:
             raise ValueError(f"cannot load this conversation: {error}") from None
+        is_from_dump = True
+        if self._journal is not None:
+            log = JournalLog(self._journal, dump.id)
+            is_from_dump = log.merge(dump.records)
+        turn = log.transcript.turn
+        copied = CopiedCalls(turn, dump.has_journal) if turn and is_from_dump else None
+        return Conversation(dump.id, ConversationConfig(self._config, tools=tools), log, self._journal, copied)
 
     def as_tool(self, **options: Unpack[Options]) -> Tool:
         """This agent as a tool for another. Give it a `description` that says what to ask of it.
@@ -153,49 +205,42 @@ class Agent(Generic[T]):
             raise TypeError("as_tool needs description=, which tells the calling model what to ask of it")
         effects: list[Effect] = ["read", *(each.effect for each in self.tools)]
         effect = max(effects, key=get_args(Effect).index)
-        delegate = Delegate(self._settings, self._toolbox, self._setup)
-        name = legal_name(self._settings.name)
+        function = InnerAgent(self._config)
+        name = legal_name(self._config.name)
         defaults = Options(name=name, approval=False, allow=True, idempotent=False, timeout=None)
-        return Tool(delegate, effect, Signature(delegate, {}), defaults | options)
-
-    def _open(
-        self,
-        conversation_id: str,
-        known: list[Record] | None,
-        system: str | None,
-        tools: Iterable[Tool] | None,
-        transcript: Transcript | None = None,
-    ) -> Conversation[T]:
-        toolbox = self._toolbox if tools is None else self._make_toolbox(tools)
-        setup = self._setup
-        if system is not None or tools is not None:
-            setup = self._make_setup(self._system if system is None else system, toolbox)
-        keeper = None
-        if self.journal is not None:
-            from ferrule.journal.keeper import Keeper
-
-            keeper = Keeper(self.journal, conversation_id)
-            if known is not None:
-                keeper.merge(known)
-        transcript = keeper.transcript if keeper else transcript or Transcript()
-        session = Session(self._settings, toolbox, transcript, conversation_id, keeper)
-        return Conversation(session, setup, own_system=system is not None)
-
-    def _make_toolbox(self, tools: Iterable[Tool]) -> Toolbox:
-        toolbox = Toolbox(tools, self._embeddings)
-        toolbox.fit(self._settings.limits.context, getattr(self.model, "max_tools", None), self._tool_search)
-        return toolbox
-
-    def _make_setup(self, system: str | None, toolbox: Toolbox) -> Setup:
-        text = encodable("\n\n".join(filter(None, (self._instructions, system))))
-        output = self._settings.output
-        return Setup(text, toolbox.listing(toolbox.own), output.schema if output else None)
+        return Tool(function, effect, Signature(function, {}), defaults | options)
 
 
-def _as_journal(journal: "str | os.PathLike[str] | Journal") -> "Journal":
+_OPTIONS = frozenset(inspect.signature(Agent).parameters)
+
+
+def _with_fallback(model: str | Model, fallback: str | Model | Sequence[str | Model] | None) -> Model:
+    if fallback is None:
+        return resolve(model)
+    if isinstance(fallback, str) or not isinstance(fallback, Sequence):
+        fallback = [fallback]
+    if not fallback:
+        return resolve(model)
+    return FallbackModel(resolve(model), *map(resolve, fallback))
+
+
+def _checked_observers(observers: Iterable[Observer]) -> tuple[Observer, ...]:
+    checked = tuple(observers)
+    for observer in checked:
+        notify = getattr(observer, "notify", None)
+        if isinstance(observer, type) or not callable(notify) or inspect.iscoroutinefunction(notify):
+            raise TypeError(f"an observer is an object with a sync method notify(event), not {observer!r}")
+    return checked
+
+
+def _open_journal(journal: str | os.PathLike[str] | JournalBackend | None) -> JournalBackend | None:
+    if journal is None or isinstance(journal, JournalBackend):
+        return journal
+    if not isinstance(journal, str | os.PathLike):
+        raise TypeError(f"journal must be a path, a Journal or a JournalBackend, not {type(journal).__name__}")
     from ferrule.journal.journal import Journal
 
-    return journal if isinstance(journal, Journal) else Journal(journal)
+    return Journal(journal)
 
 
 def _require_positive(**limits: Any) -> None:

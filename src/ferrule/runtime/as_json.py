@@ -11,6 +11,7 @@ _CALL_FIELDS = ("id", "name", "arguments", "result", "is_error", "outcome", "rea
 
 
 def event_as_json(event: Any) -> JsonObject:
+    """One item of a stream, with its kind in `type`."""
     match event:
         case TextDelta(text):
             return {"type": "text", "text": text}
@@ -24,6 +25,7 @@ def event_as_json(event: Any) -> JsonObject:
 
 
 def run_as_json(run: Run[Any]) -> JsonObject:
+    """A run, with its calls and its usage."""
     return {
         "id": run.conversation.id,
         "status": run.status,

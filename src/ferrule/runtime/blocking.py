@@ -12,6 +12,8 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from ferrule.runtime import shutdown
+
 T = TypeVar("T")
 
 _mutex = threading.Lock()
@@ -21,7 +23,7 @@ _here = threading.local()
 
 
 def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:
-    """On Ctrl-C the coroutine is cancelled, and has unwound before the interrupt goes on."""
+    """The coroutine's value. On KeyboardInterrupt it is cancelled, and has unwound before that goes on."""
     # A coroutine that itself blocks on one of our loops is served by the next.
     loop = _loop(getattr(_here, "depth", -1) + 1)
     done = threading.Event()
@@ -39,13 +41,14 @@ def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:
         tasks.append(loop.create_task(run()))
         tasks[0].add_done_callback(lambda _: done.set())
 
-    loop.call_soon_threadsafe(start, context=contextvars.copy_context())
-    try:
-        done.wait()
-    except BaseException:
-        loop.call_soon_threadsafe(lambda: tasks[0].cancel())
-        done.wait()
-        raise
+    with shutdown.DeferredSignals():  # here, because only the main thread can take signals
+        loop.call_soon_threadsafe(start, context=contextvars.copy_context())
+        try:
+            done.wait()
+        except BaseException:
+            loop.call_soon_threadsafe(lambda: tasks[0].cancel())
+            done.wait()
+            raise
     if errors:
         raise errors.pop()
     return values[0]

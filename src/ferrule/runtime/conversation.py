@@ -1,170 +1,199 @@
-"""A conversation: its transcript, and the ways to go on with it. All of them end in one driver."""
+"""A conversation: its log, and the ways to go on with it.
+
+Every way ends in `_drive`, which takes the log's lease, opens the run with a prompt or with decisions, and
+runs the loop until the run ends or pauses.
+"""
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Generic, Unpack
 
-from ferrule.core import messages
-from ferrule.core.closing import close_all
 from ferrule.core.events import ToolCall
-from ferrule.core.records import Ended, Prompt, Record, Setup
+from ferrule.core.records import Prompt, Record
 from ferrule.core.transcript import Transcript
 from ferrule.errors import BusyError, JournalError, ModelError
+from ferrule.journal.backend import JournalBackend
+from ferrule.locks import PROCESS_LOCKS
 from ferrule.runtime.blocking import wait_for
-from ferrule.runtime.decisions import Decision, Decisions, Deny, by_call
-from ferrule.runtime.driver import Driver
-from ferrule.runtime.pending import held_calls, weigh
+from ferrule.runtime.config import AgentConfig
+from ferrule.runtime.decisions import Decision, Decisions, by_call
+from ferrule.runtime.dumps import CopiedCalls, denies_all
+from ferrule.runtime.held import pending_calls
+from ferrule.runtime.loop import Loop
+from ferrule.runtime.observers import observers_of
+from ferrule.runtime.observers.streams import StreamObserver
+from ferrule.runtime.opening import begin_run, resume_run
+from ferrule.runtime.overrides import ConversationConfig
+from ferrule.runtime.ports import Log
 from ferrule.runtime.prompts import PromptLike, make_prompt
-from ferrule.runtime.run import Run, T
-from ferrule.runtime.session import Session
-from ferrule.runtime.setups import set_up
-from ferrule.runtime.stream import Outbox, Stream
+from ferrule.runtime.recorder import Recorder
+from ferrule.runtime.run import Run, T, latest_run
+from ferrule.runtime.shutdown import DeferredSignals
+from ferrule.runtime.state import RunState
+from ferrule.runtime.steps import LocalSteps
+from ferrule.runtime.stream import EventQueue, Stream
 from ferrule.tools.tool import Tool
 
-_Opening = Callable[[Driver], Awaitable[None]]
+_Opening = Prompt | dict[str, Decision]
 
 
 class Conversation(Generic[T]):
-    """Made by `Agent.conversation`. It runs one prompt at a time, and remembers them all."""
+    """Made by `Agent.conversation` or `Agent.load`. It runs one prompt at a time, and remembers them all.
 
-    def __init__(self, session: Session, setup: Setup, *, own_system: bool = False) -> None:
-        self.id = session.conversation_id
-        self._session = session
-        self._setup = setup
-        self._own_system = own_system
+    It also keeps the latest `deps` that it was given, for later calls that give none.
+    """
+
+    def __init__(
+        self,
+        id: str,
+        config: ConversationConfig,
+        log: Log,
+        journal: JournalBackend | None = None,
+        copied: CopiedCalls | None = None,
+    ) -> None:
+        self.id = id
+        self._config = config
+        self._log = log
+        self._journal = journal
+        self._copied = copied
+        self._deps: Any = None
+        self._exceptions: dict[str, BaseException] = {}
         self._running = threading.Lock()
-        # Open calls that came from a dump. Nothing but a journal can tell that no copy has run them.
-        self._copied = None if session.keeper else session.transcript.turn
+        self._queue: EventQueue | None = None  # of the stream that is running
 
     @property
     def history(self) -> list[Record]:
+        """Every record so far, with what other processes have added to the journal."""
         return list(self._latest().records)
 
     @property
     def pending(self) -> list[ToolCall]:
         """The calls that wait for a person."""
-        self._latest()
-        return held_calls(self._session)
+        transcript = self._latest()
+        return pending_calls(transcript, self._config.resolve(transcript).toolbox, self._exceptions)
 
     def dump(self) -> str:
         """The conversation as JSON text, for `Agent.load`."""
         from ferrule.journal import codec
 
-        return codec.dump(self.id, self.history)
+        records = self.history
+        copied = self._copied_calls()
+        has_journal = copied.had_journal if copied else self._journal is not None
+        return codec.dump(self.id, records, has_journal=has_journal)
 
-    async def run(self, prompt: PromptLike, *, deps: Any = None, tool_choice: str | Tool = "auto") -> Run[T]:
-        return await self._drive(self._prompted(prompt, tool_choice), deps)
+    async def run(
+        self, prompt: PromptLike, *, deps: Any = None, tool_choice: str | Tool = "auto"
+    ) -> "Run[T, Conversation[T]]":
+        """Send a message, and go on until the run ends or pauses. Any held calls are closed as not run."""
+        return await self._drive(self._prompt(prompt, tool_choice), deps)
 
-    def run_sync(self, prompt: PromptLike, *, deps: Any = None, tool_choice: str | Tool = "auto") -> Run[T]:
+    def run_sync(
+        self, prompt: PromptLike, *, deps: Any = None, tool_choice: str | Tool = "auto"
+    ) -> "Run[T, Conversation[T]]":
+        """As `run`, from sync code."""
         return wait_for(self.run(prompt, deps=deps, tool_choice=tool_choice))
 
     def stream(
         self, prompt: PromptLike, *, deps: Any = None, tool_choice: str | Tool = "auto"
-    ) -> Stream[Run[T]]:
-        return Stream(partial(self._drive, self._prompted(prompt, tool_choice), deps))
+    ) -> "Stream[Run[T, Conversation[T]]]":
+        """As `run`, but yields events as they happen, and last the Run."""
+        return Stream(partial(self._drive, self._prompt(prompt, tool_choice), deps))
 
-    async def resume(self, *, deps: Any = None, **decisions: Unpack[Decisions]) -> Run[T]:
-        """Go on after a pause, or with no decisions after a crash, a cancel or a ModelError."""
-        return await self._drive(partial(self._take, by_call(**decisions)), deps)
+    async def resume(self, *, deps: Any = None, **decisions: Unpack[Decisions]) -> "Run[T, Conversation[T]]":
+        """Go on after a pause, or with no decisions after a crash, a cancel or a ModelError.
 
-    def resume_sync(self, *, deps: Any = None, **decisions: Unpack[Decisions]) -> Run[T]:
+        Raises ValueError, and changes nothing, if a decision cannot be applied or the run's `deps` are missing.
+        """
+        return await self._drive(by_call(**decisions), deps)
+
+    def resume_sync(self, *, deps: Any = None, **decisions: Unpack[Decisions]) -> "Run[T, Conversation[T]]":
+        """As `resume`, from sync code."""
         return wait_for(self.resume(deps=deps, **decisions))
 
-    def resume_stream(self, *, deps: Any = None, **decisions: Unpack[Decisions]) -> Stream[Run[T]]:
-        return Stream(partial(self._drive, partial(self._take, by_call(**decisions)), deps))
+    def resume_stream(
+        self, *, deps: Any = None, **decisions: Unpack[Decisions]
+    ) -> "Stream[Run[T, Conversation[T]]]":
+        """As `resume`, but yields events as they happen, and last the Run."""
+        return Stream(partial(self._drive, by_call(**decisions), deps))
 
-    def _prompted(self, prompt: PromptLike, tool_choice: str | Tool) -> _Opening:
-        return partial(self._begin, make_prompt(prompt, tool_choice, self._session.toolbox.own))
-
-    async def _begin(self, prompt: Prompt, _: Driver) -> None:
-        self._close_open_calls(messages.SUPERSEDED)
-        await set_up(self._session, self._setup, prompt, self._own_system)
-        self._session.record(prompt)
-
-    async def _take(self, decisions: dict[str, Decision], driver: Driver) -> None:
-        """Apply all of the decisions, or none."""
-        session, transcript = self._session, self._session.transcript
-        if not transcript.run.prompt.parts:
-            raise ValueError(f"conversation {self.id!r} has nothing to resume: it has had no prompt")
-        records = await weigh(session, driver.gate, decisions)
-        copied = transcript.turn is not None and transcript.turn is self._copied
-        if copied and not all(isinstance(decisions.get(call.id), Deny) for call in held_calls(session)):
-            raise ValueError(
-                "the held calls of a loaded dump can be approved only through a journal, which makes sure "
-                "that they run once: pass journal= to the Agent, or deny them all"
-            )
-        if not transcript.run.ended:
-            await set_up(session, self._setup, transcript.run.prompt, self._own_system)
-        for owner, record in records:
-            owner.record(record)
-        if copied:
-            self._close_open_calls(messages.CANCELLED)
-        driver.recover()  # after the decisions: a yes from before a crash must not also cover a second run
-
-    def _close_open_calls(self, not_run: str) -> None:
-        for record in close_all(self._session.transcript, messages.CRASH, not_run):
-            self._session.record(record)
+    def _prompt(self, prompt: PromptLike, tool_choice: str | Tool) -> Prompt:
+        return make_prompt(prompt, tool_choice, self._config.resolve(self._log.transcript).toolbox.own)
 
     def _latest(self) -> Transcript:
-        if self._session.keeper and self._running.acquire(blocking=False):
+        if self._running.acquire(blocking=False):  # a run has the lease, so it is up to date
             try:
-                self._catch_up()
+                self._log.refresh()
             finally:
                 self._running.release()
-        return self._session.transcript
+        return self._log.transcript
 
-    def _catch_up(self) -> None:
-        if keeper := self._session.keeper:
-            keeper.catch_up()
-            self._session.transcript = keeper.transcript
+    def _copied_calls(self) -> CopiedCalls | None:
+        if self._copied and self._copied.turn is self._log.transcript.turn:
+            return self._copied
+        return None
 
-    async def _drive(self, opening: _Opening, deps: Any, outbox: Outbox | None = None) -> Run[T]:
-        session = self._session
-        left = session.outbox
-        if left and left.closed and left.task and left.task.get_loop() is asyncio.get_running_loop():
-            await asyncio.wait([left.task])  # a stream that was dropped, and is finishing its writes
+    async def _drive(
+        self, opening: _Opening, deps: Any, queue: EventQueue | None = None
+    ) -> "Run[T, Conversation[T]]":
+        if self._queue and self._queue.closed:
+            await _wait_for_dropped_stream(self._queue)
         if not self._running.acquire(blocking=False):
             raise BusyError(f"conversation {self.id!r} is already running; wait for it, or start another")
+        self._queue = queue
         try:
-            session.deps, session.outbox = deps, outbox
-            async with session.keeper.lease() if session.keeper else nullcontext():
-                self._catch_up()
-                driver = Driver(session)
-                await opening(driver)
-                if outbox:
-                    outbox.opened.set()
-                await driver.drive()
-            return outcome(session, held_calls(session), self)
+            async with self._log.lease():
+                return await self._drive_with_lease(opening, self._deps if deps is None else deps, queue)
         except (ModelError, JournalError) as error:
             error.conversation = self
             raise
         finally:
-            session.deps = session.outbox = session.telemetry = None
+            self._queue = None
             self._running.release()
 
+    async def _drive_with_lease(
+        self, opening: _Opening, deps: Any, queue: EventQueue | None
+    ) -> "Run[T, Conversation[T]]":
+        transcript = self._log.transcript
+        agent = self._config.resolve(transcript)
+        observers = observers_of(agent)
+        if queue:
+            observers.append(StreamObserver(queue.put))
+        recorder = Recorder(self._log, self.id, observers, agent.toolbox, self._exceptions)
+        locks = self._journal.locks if self._journal else PROCESS_LOCKS
+        run = RunState(agent.calls, recorder, locks, deps, emit=queue.put if queue else None)
+        steps = LocalSteps(agent, run)
+        await self._open(opening, agent, steps)
+        self._deps = deps
+        loop = Loop(recorder, steps, agent.limits.seconds)
+        if queue:
+            loop.keep_pace = queue.wait_for_reader
+            loop.drains_on_cancel = lambda: queue.closed
+            queue.opened.set()
+        with _signals_for(agent):
+            await loop.run()
+        pending = pending_calls(transcript, agent.toolbox, self._exceptions)
+        return latest_run(transcript, self, pending, recorder.describe, agent.output)
 
-def outcome(session: Session, pending: list[ToolCall], conversation: Conversation[T]) -> Run[T]:
-    run = session.transcript.run
-    waiting = ", ".join(dict.fromkeys(call.name for call in pending))
-    ended = run.ended or Ended("paused", answered=False, reason=f"approval is needed for {waiting}")
-    # A call that has ended never changes, so its record can wait until someone wants it.
-    calls, still_open = run.calls.copy(), {s: session.report(s) for s in session.transcript.open_calls}
-    return Run(
-        ended.status,
-        run.reply.text if run.reply else "",
-        ended.reason,
-        pending,
-        run.usage,
-        conversation,
-        ended.answered,
-        session.settings.output,
-        lambda: [still_open.get(state) or session.report(state) for state in calls],
-    )
+    async def _open(self, opening: _Opening, agent: AgentConfig, steps: LocalSteps) -> None:
+        run, transcript = steps.run, self._log.transcript
+        overrides = self._config.overrides(transcript)
+        if isinstance(opening, Prompt):
+            await begin_run(agent, run, opening, overrides)
+            return
+        copied = self._copied_calls()
+        refusal = copied.why_they_cannot_run(self._journal, self.id) if copied else None
+        if refusal and not denies_all(transcript, opening):
+            raise ValueError(refusal)
+        await resume_run(agent, run, steps.checker, opening, overrides, may_run_open_calls=not refusal)
 
 
-def require_id(id: str | None) -> None:
-    if id is not None and not (isinstance(id, str) and 0 < len(id) <= 200 and id.isprintable()):
-        raise ValueError(f"a conversation id is 1 to 200 printable characters, not {id!r}")
+async def _wait_for_dropped_stream(queue: EventQueue) -> None:
+    """Its run is finishing its writes, and the next should not fail as busy for that."""
+    if queue.task and queue.task.get_loop() is asyncio.get_running_loop():
+        await asyncio.wait([queue.task])
+
+
+def _signals_for(agent: AgentConfig) -> AbstractContextManager[None]:
+    return DeferredSignals() if agent.toolbox.has_writes else nullcontext()

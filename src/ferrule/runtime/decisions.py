@@ -12,7 +12,8 @@ from ferrule.core.records import JsonObject, Scope
 class Approve:
     """Run the call, with other `arguments` if they are given.
 
-    `remember="tool"` or `"target"` stops the guard from asking again, for the rest of the conversation.
+    `remember="tool"` or `"target"` stops the guard from asking about such calls to this tool, from now to
+    the end of the conversation. `ToolCall.can_remember` says which of the two would make a difference.
     """
 
     arguments: JsonObject | None = None
@@ -52,6 +53,7 @@ def by_call(
     edit: Mapping[str, JsonObject] | None = None,
     remember: Mapping[str, Scope] | None = None,
 ) -> dict[str, Decision]:
+    """The keywords of `resume`, as one decision for each call id."""
     if isinstance(approve, str | bool) or isinstance(deny, str | bool):
         raise TypeError("approve takes a list of call ids, and deny a dict from call id to reason")
     edit, remember = edit or {}, remember or {}

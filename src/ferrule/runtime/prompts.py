@@ -1,4 +1,4 @@
-"""Checks what a caller gives as a prompt, and makes its record."""
+"""Checks what a caller gives to begin a run: the prompt, and the conversation's id."""
 
 from collections.abc import Container, Sequence
 from typing import Any, cast, get_args
@@ -11,6 +11,7 @@ PromptLike = Part | Sequence[Part]
 
 
 def make_prompt(prompt: PromptLike, tool_choice: str | Tool, tools: Container[str]) -> Prompt:
+    """Raises ValueError or TypeError for an empty prompt, a bad part, or a choice that is not in `tools`."""
     given = prompt if isinstance(prompt, list | tuple) else [prompt]
     parts = tuple(_part(part) for part in given if not isinstance(part, str) or part.strip())
     if not parts:
@@ -33,3 +34,9 @@ def _part(part: Any) -> Part:
     if isinstance(part, Image):
         return part
     raise TypeError(f"a prompt holds strings, Image and Outside(text) parts, not {type(part).__name__}")
+
+
+def require_id(id: str | None) -> None:
+    """Raises ValueError unless this is None or a valid conversation id."""
+    if id is not None and not (isinstance(id, str) and 0 < len(id) <= 200 and id.isprintable()):
+        raise ValueError(f"a conversation id is 1 to 200 printable characters, not {id!r}")

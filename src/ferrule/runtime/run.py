@@ -3,19 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Generic, cast
+from typing import Any, Generic, cast
 
 from typing_extensions import TypeVar
 
+from ferrule.core.calls import CallState
 from ferrule.core.events import ToolCall
-from ferrule.core.records import Status, Usage
+from ferrule.core.records import Ended, Status, Usage
+from ferrule.core.transcript import Transcript
 from ferrule.errors import NoAnswerError
 from ferrule.tools.output import OutputType
 
-if TYPE_CHECKING:
-    from ferrule.runtime.conversation import Conversation
-
 T = TypeVar("T", default=str)
+C = TypeVar("C", default=Any)
 
 _ADVICE = {
     "paused": "Decide on run.pending, then call run.conversation.resume(approve=[...], deny={...}).",
@@ -26,18 +26,21 @@ _ADVICE = {
 
 
 @dataclass(frozen=True, repr=False)
-class Run(Generic[T]):
-    """`calls` and `usage` cover everything since the prompt, before any pause too."""
+class Run(Generic[T, C]):
+    """A run that has ended or paused. `T` is the type of its answer, and `C` that of its conversation.
+
+    `calls` and `usage` cover everything since the prompt, before any pause too.
+    """
 
     status: Status
     text: str  # of the model's latest turn, whether or not that is an answer
     reason: str  # why the status is not "done"
-    pending: list[ToolCall]
+    pending: list[ToolCall]  # the calls that wait for a person
     usage: Usage
-    conversation: "Conversation[T]"
+    conversation: C
     answered: bool
     _output_type: OutputType | None
-    _report: Callable[[], list[ToolCall]] = field(compare=False)
+    _describe_calls: Callable[[], list[ToolCall]] = field(compare=False)
 
     def __repr__(self) -> str:
         shown = ("status", "text", "reason", "calls", "pending", "usage")
@@ -45,7 +48,8 @@ class Run(Generic[T]):
 
     @cached_property
     def calls(self) -> list[ToolCall]:
-        return self._report()
+        """Every call of the run, in order."""
+        return self._describe_calls()
 
     @cached_property
     def output(self) -> T:
@@ -56,3 +60,32 @@ class Run(Generic[T]):
                 f"The run has no answer: its status is {self.status!r}{why}. {_ADVICE[self.status]}"
             )
         return cast(T, self._output_type.read(self.text) if self._output_type else self.text)
+
+
+def latest_run(
+    transcript: Transcript,
+    conversation: C,
+    pending: list[ToolCall],
+    describe: Callable[[CallState], ToolCall],
+    output_type: OutputType | None,
+) -> Run[Any, C]:
+    """A snapshot of the transcript's latest run, which has ended or paused."""
+    progress = transcript.run
+    ended = progress.ended
+    if ended is None:
+        waiting = ", ".join(dict.fromkeys(call.name for call in pending))
+        ended = Ended("paused", answered=False, reason=f"approval is needed for {waiting}")
+    # A call that has ended never changes, so it is described only if somebody asks.
+    calls = progress.calls.copy()
+    still_open = {state: describe(state) for state in transcript.open_calls}
+    return Run(
+        status=ended.status,
+        text=progress.reply.text if progress.reply else "",
+        reason=ended.reason,
+        pending=pending,
+        usage=progress.usage,
+        conversation=conversation,
+        answered=ended.answered,
+        _output_type=output_type,
+        _describe_calls=lambda: [still_open.get(state) or describe(state) for state in calls],
+    )

@@ -1,35 +1,52 @@
-"""Chooses what opens a conversation's requests, and keeps it for as long as it can."""
+"""Chooses the `Setup` that opens a conversation's requests. A new one empties caches, so it is kept if it can be."""
 
 from dataclasses import replace
 from functools import partial
 
 from ferrule.core.dispatch import searches
 from ferrule.core.records import Prompt, Setup
-from ferrule.runtime.session import Session
+from ferrule.core.view import NO_SETUP
+from ferrule.runtime.config import AgentConfig
+from ferrule.runtime.recorder import Recorder
 from ferrule.threads import in_thread
 from ferrule.tools.toolbox import STARTERS
 
 
-async def set_up(session: Session, wanted: Setup, prompt: Prompt, own_system: bool) -> None:
-    """Record a new Setup only if the tools or the answer's type have changed, as that empties caches.
+async def set_up(recorder: Recorder, agent: AgentConfig, prompt: Prompt) -> None:
+    """Record a Setup for this prompt, if the system text, the tools or the answer's type have changed."""
+    view = recorder.transcript.view
+    stored, wanted = view.setup, agent.setup
+    if agent.toolbox.searching:
+        wanted = await _with_few_tools(agent, stored, prompt)
+    elif view.has_cut_prompts and not wanted.tools:
+        wanted = replace(wanted, tools=agent.toolbox.builtin_listing)
+    if stored is NO_SETUP or _content(stored) != _content(wanted):
+        recorder.record(wanted)
 
-    For the same reason a reopened conversation keeps its system text, unless it is given its own.
-    """
-    transcript, toolbox = session.transcript, session.toolbox
-    stored = transcript.view.setup
-    if stored is wanted and not toolbox.searching:
-        return
-    if transcript.records and not own_system:
-        wanted = replace(wanted, system=stored.system)
-    if toolbox.searching:
-        if searches(stored):
-            names = [tool.name for tool in stored.tools]
-        else:
-            request = " ".join(part for part in prompt.parts if isinstance(part, str))
-            names = [tool.name for tool in await in_thread(partial(toolbox.index.search, request, STARTERS))]
-        names += [prompt.only_tool] if prompt.only_tool else []
-        declares = getattr(session.settings.model, "declares_deferred_tools", False)
-        deferred = tuple(each for name, each in toolbox.definitions.items() if declares and name not in names)
-        wanted = replace(wanted, tools=toolbox.listing(names), deferred=deferred)
-    if not transcript.records or vars(wanted) != vars(stored):
-        session.record(wanted)
+
+def offer_read_result(recorder: Recorder, agent: AgentConfig) -> None:
+    """An agent with no tools is offered `read_result` only once a prompt has been cut."""
+    stored = recorder.transcript.view.setup
+    if not stored.tools:
+        recorder.record(replace(stored, tools=agent.toolbox.builtin_listing))
+
+
+async def _with_few_tools(agent: AgentConfig, stored: Setup, prompt: Prompt) -> Setup:
+    """With search on, the tools that best fit the conversation's first request are listed."""
+    toolbox = agent.toolbox
+    if searches(stored):
+        names = [tool.name for tool in stored.tools]
+    else:
+        request = " ".join(part for part in prompt.parts if isinstance(part, str))
+        names = [tool.name for tool in await in_thread(partial(toolbox.search, request, STARTERS))]
+    if prompt.only_tool:
+        names.append(prompt.only_tool)
+    setup = replace(agent.setup, tools=toolbox.listing(names))
+    if getattr(agent.model, "declares_deferred_tools", False):
+        deferred = (definition for name, definition in toolbox.definitions.items() if name not in names)
+        setup = replace(setup, deferred=tuple(deferred))
+    return setup
+
+
+def _content(setup: Setup) -> tuple[object, ...]:
+    return setup.system, setup.tools, setup.output_schema, setup.deferred

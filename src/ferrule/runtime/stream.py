@@ -10,50 +10,50 @@ from typing import Any, Generic, Self
 from pydantic_core import to_json
 from typing_extensions import TypeVar
 
-from ferrule.core.events import CallEnd, CallProgress, CallStart, TextDelta
+from ferrule.core.events import Event
 from ferrule.errors import FerruleError
 from ferrule.runtime.as_json import event_as_json
 
 T = TypeVar("T", default=Any)
-Event = TextDelta | CallStart | CallProgress | CallEnd
 
 
-class Outbox:
-    """Events on their way from the driver to the reader."""
+class EventQueue:
+    """Events on their way from a run to the reader of its stream."""
 
     def __init__(self) -> None:
         self.events: deque[Event] = deque()
-        self.closed = False  # the reader left early, which lets started writes finish
-        self.task: asyncio.Task[Any] | None = None
-        self._reader: asyncio.Future[None] | None = None  # set while the reader waits for more
-        self._hungry = asyncio.Event()
+        self.closed = False  # the reader has left
+        self.task: asyncio.Task[Any] | None = None  # the run
         self.opened = asyncio.Event()  # the prompt or the decisions were accepted
+        self._reader: asyncio.Future[None] | None = None  # set while the reader waits for more
+        self._reader_is_waiting = asyncio.Event()
 
     def put(self, event: Event) -> None:
+        """Add an event, on the run's event loop."""
         self.events.append(event)
         if self._reader:
             self.wake_reader()
 
-    def put_text(self, text: str) -> None:
-        if text:
-            self.put(TextDelta(text))
+    async def wait_for_reader(self) -> None:
+        """Return once the reader has taken every event and wants more. So leaving stops what would follow."""
+        while not self._reader_is_waiting.is_set():
+            await self._reader_is_waiting.wait()
 
-    async def drained(self) -> None:
-        while not self._hungry.is_set():
-            await self._hungry.wait()
-
-    async def more(self) -> None:
+    async def wait_for_events(self) -> None:
+        """Return once there are events, or the run has ended."""
         self._reader = asyncio.get_running_loop().create_future()
-        self._hungry.set()
+        self._reader_is_waiting.set()
         await self._reader
 
     def wake_reader(self, _: object = None) -> None:
+        """End `wait_for_events`."""
         reader, self._reader = self._reader, None
-        self._hungry.clear()
+        self._reader_is_waiting.clear()
         if reader and not reader.done():
             reader.set_result(None)
 
     def close(self) -> None:
+        """Cancel the run, once. Safe from any thread."""
         was_closed, self.closed = self.closed, True
         if self.task and not was_closed and not self.task.done():
             with suppress(RuntimeError):  # the loop has closed
@@ -66,37 +66,37 @@ class Stream(Generic[T]):
     Closing it early, or dropping it, stops the run but lets started writes finish.
     """
 
-    def __init__(self, run: Callable[[Outbox], Coroutine[Any, Any, T]]) -> None:
+    def __init__(self, run: Callable[[EventQueue], Coroutine[Any, Any, T]]) -> None:
         self._run = run
-        self._outbox = Outbox()
+        self._queue = EventQueue()
         self._cancels_writes = True
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Event | T:
-        outbox = self._outbox
-        while not outbox.events:
-            if outbox.closed:
+        queue = self._queue
+        while not queue.events:
+            if queue.closed:
                 raise StopAsyncIteration
             task = self._task()
             if task.done():
-                outbox.closed = True
+                queue.closed = True
                 return task.result()
             try:
-                await outbox.more()
+                await queue.wait_for_events()
             except asyncio.CancelledError:
                 if self._cancels_writes:
                     task.cancel()
                     await asyncio.wait([task])
                     await self.aclose()
                 raise
-        return outbox.events.popleft()
+        return queue.events.popleft()
 
     async def start(self) -> Self:
         """Take the conversation and the prompt or decisions now, so that a refusal is raised here."""
         task = self._task()
-        opened = asyncio.ensure_future(self._outbox.opened.wait())
+        opened = asyncio.ensure_future(self._queue.opened.wait())
         try:
             await asyncio.wait([task, opened], return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -116,22 +116,23 @@ class Stream(Generic[T]):
             logging.getLogger("ferrule").error("a streamed run failed: %s", error)
             yield to_json({"type": "error", "error": type(error).__name__}) + b"\n"
         finally:
-            self._outbox.close()
+            self._queue.close()
 
     def _task(self) -> "asyncio.Task[T]":
-        outbox = self._outbox
-        if outbox.task is None:
-            outbox.task = asyncio.create_task(self._run(outbox))
-            outbox.task.add_done_callback(outbox.wake_reader)
-        return outbox.task
+        queue = self._queue
+        if queue.task is None:
+            queue.task = asyncio.create_task(self._run(queue))
+            queue.task.add_done_callback(queue.wake_reader)
+        return queue.task
 
     async def aclose(self) -> None:
-        self._outbox.close()
-        if task := self._outbox.task:
+        """Stop the run, and wait for the writes that it has started."""
+        self._queue.close()
+        if task := self._queue.task:
             await asyncio.wait([task])
             if not task.cancelled():
                 task.exception()  # the reader has left, so asyncio need not report it
-        self._outbox.events.clear()
+        self._queue.events.clear()
 
     async def __aenter__(self) -> Self:
         return self
@@ -140,4 +141,4 @@ class Stream(Generic[T]):
         await self.aclose()
 
     def __del__(self) -> None:
-        self._outbox.close()
+        self._queue.close()

@@ -1,22 +1,20 @@
 """The tools that ferrule itself offers the model."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from pydantic import Field
 from pydantic_core import to_json
 
-from ferrule.core.content import Image
-from ferrule.core.pruning import describe_call
+from ferrule.core.content import Image, Outside
+from ferrule.core.paging import prompt_id, prompt_text
 from ferrule.core.records import Definition
 from ferrule.core.transcript import Transcript
 from ferrule.errors import ToolError
 from ferrule.tools.context import Context
 from ferrule.tools.tool import Tool, tool
-
-if TYPE_CHECKING:
-    from ferrule.tools.toolbox import Toolbox
 
 FOUND = 5
 
@@ -26,7 +24,7 @@ class Surroundings:
     """What a built-in tool gets as its `deps`."""
 
     transcript: Transcript
-    toolbox: "Toolbox"
+    search: Callable[[str, int], list[Tool]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,20 +48,29 @@ async def read_result(
         call_id: The id given in the notice.
         offset: The character to start from.
     """
-    transcript = ctx.deps.transcript
-    state = transcript.calls.get(call_id)
-    if state and state.result:
-        result = state.result
-        images = () if offset else result.images
-        passage = Passage(result.whole or result.text, call_id, offset, result.outside, images, result.found)
-    elif call_id == "index":
-        lines = (describe_call(state) for state in transcript.calls.values() if state.result)
-        passage = Passage("\n".join(lines), call_id, offset)
-    else:
-        raise ToolError('No result has that call_id. For a list of the calls so far, use call_id="index".')
+    passage = _passage(ctx.deps.transcript, call_id)
     if offset >= len(passage.whole) > 0:
         raise ToolError(f"That result ends at character {len(passage.whole)}.")
-    return passage
+    return replace(passage, offset=offset, images=() if offset else passage.images)
+
+
+def _passage(transcript: Transcript, source: str) -> Passage:
+    state = transcript.calls.get(source)
+    if state and state.result:
+        result = state.result
+        whole = result.whole or result.text
+        return Passage(whole, source, outside=result.outside, images=result.images, found=result.found)
+    if source == "index":
+        lines = (state.describe() for state in transcript.calls.values() if state.result)
+        return Passage("\n".join(lines), source)
+    for number, prompt in enumerate(transcript.view.prompts, 1):
+        if source == prompt_id(number):
+            outside = any(isinstance(part, Outside) for part in prompt.parts)
+            images = tuple(part for part in prompt.parts if isinstance(part, Image))
+            if number in transcript.view.withheld_prompts:  # the provider would refuse them again
+                images = ()
+            return Passage(prompt_text(prompt), source, outside=outside, images=images)
+    raise ToolError('No result has that call_id. For a list of the calls so far, use call_id="index".')
 
 
 def search_tools(ctx: Context[Surroundings], query: str) -> Passage:
@@ -72,7 +79,7 @@ def search_tools(ctx: Context[Surroundings], query: str) -> Passage:
     Args:
         query: What you need to do, in a few words, or a tool's name.
     """
-    found = tuple(each.definition for each in ctx.deps.toolbox.index.search(query, FOUND))
+    found = tuple(each.definition for each in ctx.deps.search(query, FOUND))
     if not found:
         return Passage("No tool matches. Try other words.", ctx.call_id)
     listed = [
@@ -94,6 +101,7 @@ async def call_tool(name: str, arguments: dict[str, Any]) -> None:
 
 @cache
 def builtins(searching: bool) -> dict[str, Tool]:
+    """The built-in tools by name, with or without those for tool search."""
     tools: list[Tool] = [tool.read(read_result, trusted=True, allow=True)]
     if searching:
         # The first search may fetch and run an embedding model.

@@ -18,17 +18,21 @@ class Context(Generic[T]):
     so a long sync tool should look at it now and then.
     """
 
-    deps: T
+    deps: T  # what was passed as `run(..., deps=)`
     call_id: str = ""
     conversation_id: str = ""
     cancelled: bool = False
     on_progress: Callable[[str], None] | None = field(default=None, repr=False)
     has_shown: Callable[[str], bool] = field(default=lambda link: False, repr=False)  # for `allow` rules
     caller: Any = field(default=None, repr=False)  # ferrule's own, for an agent that runs as a tool
+    key: str = field(default="", repr=False)  # the recorded `idempotency_key`
 
     @property
     def idempotency_key(self) -> str:
         """The same for every attempt at this call, and for no other call."""
+        if self.key:
+            return self.key
+        # A call that was recorded in format 1 has none, and keeps the key that it had then.
         return blake2b(f"{self.conversation_id}\0{self.call_id}".encode(), digest_size=16).hexdigest()
 
     def progress(self, text: str) -> None:

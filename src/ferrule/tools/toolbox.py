@@ -21,6 +21,8 @@ _MOST_LISTED = 256
 
 
 class Toolbox:
+    """`own` holds the user's tools, `builtins` ferrule's, and `by_name` both."""
+
     def __init__(self, tools: Iterable[Any], embeddings: bool | str | None = None) -> None:
         if callable(tools):
             raise TypeError("tools= takes a list of tools")
@@ -29,6 +31,7 @@ class Toolbox:
         for item in tools:
             self._add(item)
         self.definitions = {name: each.definition for name, each in self.own.items()}
+        self.has_writes = any(each.effect != "read" for each in self.own.values())
         self._offer(searching=False)
 
     def fit(self, context_tokens: int, most_tools: int | None, search: bool | None) -> None:
@@ -42,21 +45,34 @@ class Toolbox:
 
     @cached_property
     def index(self) -> "ToolIndex":
+        """The search index, which is built on first use."""
         from ferrule.tools.search import ToolIndex
 
         return ToolIndex(self.own.values(), embeddings=self._embeddings)
 
+    def search(self, query: str, most: int) -> list[Tool]:
+        """The tools that best fit the query, the best first."""
+        return self.index.search(query, most)
+
+    @property
+    def builtin_listing(self) -> tuple[Definition, ...]:
+        """The definitions of the built-in tools."""
+        return tuple(replace(each.definition, builtin=True) for each in self.builtins.values())
+
     def listing(self, names: Iterable[str]) -> tuple[Definition, ...]:
-        """The definitions of those of the named tools that exist, and of the built-in ones."""
+        """The definitions of those of the named tools that exist, and of the built-in ones if there are any."""
+        if not self.own:
+            return ()
         own = (self.definitions[name] for name in dict.fromkeys(names) if name in self.definitions)
-        return (*own, *(replace(each.definition, builtin=True) for each in self.builtins.values()))
+        return (*own, *self.builtin_listing)
 
     def near(self, name: str) -> list[Tool]:
+        """The tools that a misspelt name may have meant."""
         return [self.own[match] for match in nearest(name, self.own)]
 
     def _offer(self, searching: bool) -> None:
         self.searching = searching
-        self.builtins = builtins(searching) if self.own else {}
+        self.builtins = builtins(searching)
         self.by_name = self.own | self.builtins
         if taken := self.own.keys() & self.builtins.keys():
             raise _name_taken(min(taken), f"ferrule's own tools, read_result, {SEARCH} and {DISPATCHER}")
@@ -65,11 +81,10 @@ class Toolbox:
         if not isinstance(item, Tool):
             if callable(item):
                 refuse_undeclared(item)
-            kind = type(item).__name__
-            advice = (
-                "unpack it with *" if isinstance(item, list) else "for JSON definitions, use Tool.from_json"
-            )
-            raise TypeError(f"tools= holds a {kind}, not a Tool; {advice}")
+            advice = "for JSON definitions, use Tool.from_json"
+            if isinstance(item, list):
+                advice = "unpack it with *"
+            raise TypeError(f"tools= holds a {type(item).__name__}, not a Tool; {advice}")
         if item.is_unbound:
             raise TypeError(f"{item.name} is a method: pass it from an instance, as in account.{item.name}")
         if self.own.setdefault(item.name, item) is not item:

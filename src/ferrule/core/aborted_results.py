@@ -1,0 +1,86 @@
+"""The results of calls that do not finish by themselves. What each says depends on how far the call got.
+
+A `reason` says why a call did not start, and a `cause` why a running one was cut off; `messages` has both.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ferrule.core import messages
+from ferrule.core.calls import CallState
+from ferrule.core.records import Nested, Outcome, Record, Result
+from ferrule.core.transcript import Transcript
+
+_LISTED_WRITES = 20
+
+
+def not_run_result(
+    transcript: Transcript, state: CallState, reason: str, outcome: Outcome = "not_run"
+) -> Result:
+    """For a call that will not start. Before a crash or a pause, it may have started once already."""
+    call_id = state.call.id
+    if call_id in transcript.inner:
+        return _unfinished_agent_result(transcript, state, f"Not finished: {reason}")
+    if state.interruptions and state.writes:
+        unknown = messages.UNKNOWN.format(cause=messages.CRASH)
+        return Result(call_id, f"{unknown} Not run again: {reason}", "unknown")
+    return Result(call_id, f"Not run: {reason}", outcome, blocks_writes=True)
+
+
+def aborted_result(
+    transcript: Transcript, state: CallState, cause: str, reason: str, seconds: float = 0.0
+) -> Result:
+    """For a call that must end now, whether or not it is running."""
+    call_id = state.call.id
+    if not state.is_running:
+        return not_run_result(transcript, state, reason)
+    if call_id in transcript.inner:
+        return _unfinished_agent_result(transcript, state, f"Stopped: {cause}.")
+    if state.writes:
+        return Result(call_id, messages.UNKNOWN.format(cause=cause), "unknown", seconds=seconds)
+    return Result(call_id, f"No result: {cause}.", "error", seconds=seconds)
+
+
+def abort_open_calls(transcript: Transcript, cause: str, reason: str) -> Iterator[Record]:
+    """A result for every open call, those of inner agents first. Append each before you take the next."""
+    for state in transcript.open_calls:
+        yield from abort_inner_calls(transcript, state.call.id, cause, reason)
+        yield aborted_result(transcript, state, cause, reason)
+
+
+def abort_inner_calls(transcript: Transcript, call_id: str, cause: str, reason: str) -> Iterator[Record]:
+    """As `abort_open_calls`, for the agent that this call runs, if it runs one."""
+    if call_id in transcript.inner:
+        for record in abort_open_calls(transcript.inner[call_id], cause, reason):
+            yield Nested(call_id, record)
+
+
+def as_agent_result(inner: Transcript, result: Result) -> Result:
+    """An agent's result is unknown if one of its writes is, and outside text if it has read any.
+
+    It is a model's words, so it is never trusted.
+    """
+    outcome = "unknown" if has_unknown_write(inner) else result.outcome
+    return replace(result, outcome=outcome, outside=bool(inner.evidence.sources), trusted=False)
+
+
+def has_unknown_write(inner: Transcript) -> bool:
+    """Whether one of the run's writes ended as unknown, or has started and not ended."""
+    for state in inner.run.calls:
+        is_unknown = state.result.outcome == "unknown" if state.result else state.started
+        if state.writes and is_unknown:
+            return True
+    return False
+
+
+def writes_so_far(inner: Transcript) -> str:
+    """What an inner agent has changed, for a caller who might otherwise ask for it again."""
+    lines = [state.describe() for state in inner.run.calls if state.writes and state.started]
+    if not lines:
+        return ""
+    return "\n".join(["", "Its writes so far:", *lines[-_LISTED_WRITES:]])
+
+
+def _unfinished_agent_result(transcript: Transcript, state: CallState, text: str) -> Result:
+    inner = transcript.inner[state.call.id]
+    return as_agent_result(inner, Result(state.call.id, text + writes_so_far(inner), "error"))

@@ -1,0 +1,191 @@
+"""A call's life, from the moment it is received to its one result.
+
+A call is always in one `Phase`, and each record about it is a `Transition`:
+
+                       pass                  start
+            NEW ───────────────▶ CLEARED ───────────▶ RUNNING
+             │                   ▲  │  ▲               │  │
+        hold │     approve, pass │  │  └── interrupt ──┘  │
+             ▼                   │  │ hold                │ interrupt and hold
+            HELD ────────────────┘  │                     │
+             ▲──────────────────────┴─────────────────────┘
+
+From any of these, a `Result` leads to FINISHED, and nothing leads out of that. `TRANSITIONS` is the whole
+rule, and a record that it does not list is refused. When a CLEARED call may start is the scheduler's matter.
+"""
+
+import json
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from ferrule.core.records import Approved, Call, CallRecord, Checked, Interrupted, Result, Started
+
+
+class Phase(StrEnum):
+    """How far a call has got."""
+
+    NEW = "new"  # received, and not yet validated
+    HELD = "held"  # waits for a person's decision
+    CLEARED = "cleared"  # may start, once no earlier call is in its way
+    RUNNING = "running"  # its function may have been entered
+    FINISHED = "finished"  # has its result
+
+
+class Transition(StrEnum):
+    """What a record does to a call."""
+
+    PASS = "pass"
+    HOLD = "hold"
+    APPROVE = "approve"
+    START = "start"
+    INTERRUPT = "interrupt"
+    INTERRUPT_AND_HOLD = "interrupt and hold"
+    FINISH = "finish"
+
+
+TRANSITIONS: dict[Phase, dict[Transition, Phase]] = {
+    Phase.NEW: {
+        Transition.PASS: Phase.CLEARED,
+        Transition.HOLD: Phase.HELD,
+        Transition.FINISH: Phase.FINISHED,
+    },
+    Phase.HELD: {
+        Transition.APPROVE: Phase.CLEARED,
+        Transition.PASS: Phase.CLEARED,  # an edit, or a remembered yes, has removed the reason
+        Transition.HOLD: Phase.HELD,
+        Transition.FINISH: Phase.FINISHED,
+    },
+    Phase.CLEARED: {
+        Transition.START: Phase.RUNNING,
+        Transition.PASS: Phase.CLEARED,  # it is checked again after a pause, or after the hook changed it
+        Transition.HOLD: Phase.HELD,
+        Transition.APPROVE: Phase.CLEARED,  # the yes that goes with an edit
+        Transition.FINISH: Phase.FINISHED,
+    },
+    Phase.RUNNING: {
+        Transition.INTERRUPT: Phase.CLEARED,
+        Transition.INTERRUPT_AND_HOLD: Phase.HELD,
+        Transition.FINISH: Phase.FINISHED,
+    },
+    Phase.FINISHED: {},
+}
+
+
+@dataclass(slots=True, eq=False)
+class CallState:
+    """All that the records say of one call. Only `apply` changes it."""
+
+    call: Call
+    sent: Call | None  # as the model wrote it, which may be through the dispatcher; None if no model did
+    position: int  # in its turn
+    phase: Phase = Phase.NEW
+    previous_phase: Phase = Phase.NEW
+    checked: Checked | None = None
+    result: Result | None = None
+    approved: bool = False  # a yes covers the values in `checked`
+    approvals: int = 0
+    edited: bool = False
+    interruptions: int = 0
+    started: bool = False  # at any time, be it before a crash or a pause
+
+    def apply(self, record: CallRecord) -> None:
+        """Take in a record about this call. Raises ValueError if its phase does not allow that."""
+        transition = _transition_of(record)
+        phase = TRANSITIONS[self.phase].get(transition)
+        if phase is None:
+            raise ValueError(f"call {self.call.id!r} cannot {transition} while it is {self.phase}")
+        self.previous_phase, self.phase = self.phase, phase
+        match record:
+            case Checked():
+                self.checked = record
+                self.approved = self.approved and record.keeps_approval
+            case Started():
+                self.started = True
+            case Result():
+                self.result = record
+            case Approved():
+                self.approved = True
+                self.approvals += 1
+                self.edited = self.edited or record.edited
+            case Interrupted():
+                self.interruptions += 1
+                if record.hold:
+                    self._hold_as_unknown(record.hold)
+
+    def _hold_as_unknown(self, reason: str) -> None:
+        assert self.checked is not None
+        self.approved = False  # a yes from before the crash does not cover a second run
+        self.checked = replace(
+            self.checked,
+            holds={"unknown": reason},
+            shown=self.checked.values,
+            after_unknown=self.call.id,
+            can_remember=(),
+        )
+
+    @property
+    def is_held(self) -> bool:
+        """Whether it waits for a person's decision."""
+        return self.phase is Phase.HELD
+
+    @property
+    def is_running(self) -> bool:
+        """Whether it has started, and has neither finished nor been interrupted."""
+        return self.phase is Phase.RUNNING
+
+    @property
+    def writes(self) -> bool:
+        """Whether it changes something, or was perhaps meant to."""
+        if self.checked is not None:
+            return self.checked.effect != "read"
+        return self.result is not None and self.result.blocks_writes
+
+    @property
+    def locks(self) -> tuple[str, ...]:
+        """The names that it locks. They are known once it has been checked."""
+        return self.checked.locks if self.checked else ()
+
+    @property
+    def reason(self) -> str | None:
+        """Why it is held, or was."""
+        if self.checked and self.checked.holds:
+            return " ".join(self.checked.holds.values())
+        return None
+
+    @property
+    def edit(self) -> str | None:
+        """The arguments as a person changed them. The model must hear of these, and not of its own."""
+        if not (self.edited and self.checked):
+            return None
+        return json.dumps(self.checked.proposed or self.checked.arguments, ensure_ascii=False)
+
+    @property
+    def decision_id(self) -> str:
+        """The id to decide by. It changes after a yes, so a late copy of that yes cannot repeat the call."""
+        if self.approvals:
+            return f"{self.call.id}#{self.approvals + 1}"
+        return self.call.id
+
+    def describe(self) -> str:
+        """One line for the model: the call's id, its tool, the start of its arguments, and its outcome."""
+        whole = self.edit or self.call.arguments
+        arguments = " ".join(whole[:100].split())
+        if len(whole) > 100:
+            arguments += "…"
+        outcome = self.result.outcome if self.result else "unfinished"
+        return f"{self.call.id} {self.call.name[:64]} {arguments} {outcome}"
+
+
+def _transition_of(record: CallRecord) -> Transition:
+    match record:
+        case Checked():
+            is_held = record.holds and not record.keeps_approval
+            return Transition.HOLD if is_held else Transition.PASS
+        case Started():
+            return Transition.START
+        case Result():
+            return Transition.FINISH
+        case Approved():
+            return Transition.APPROVE
+        case Interrupted():
+            return Transition.INTERRUPT_AND_HOLD if record.hold else Transition.INTERRUPT

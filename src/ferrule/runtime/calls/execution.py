@@ -1,0 +1,335 @@
+"""Runs one call in this process, to exactly one result.
+
+The steps, from the outside in:
+
+1. The timeout starts. It covers all that follows.
+2. The hook is entered, if there is one, and calls `proceed`.
+3. The checker gives the values to run with. It may find that the call must now be held or refused.
+4. The call takes its locks.
+5. `Started` is recorded. For a write it is also flushed, so that a crash cannot hide it.
+6. The function is entered, and again after a passing failure if it is idempotent.
+
+A call can leave without a result: when it is held again, when a changed lock puts it behind another call,
+or when its inner agent pauses. The runner then launches it anew later.
+"""
+
+import asyncio
+import inspect
+import math
+import random
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ferrule.core import messages
+from ferrule.core.aborted_results import aborted_result, not_run_result
+from ferrule.core.calls import CallState
+from ferrule.core.content import encodable
+from ferrule.core.events import CallProgress, copy_of_json
+from ferrule.core.records import Interrupted, JsonObject, Result, Started
+from ferrule.errors import JournalError, ToolError
+from ferrule.runtime import shutdown
+from ferrule.runtime.calls.checker import Checker
+from ferrule.runtime.calls.claims import Claim
+from ferrule.runtime.calls.results import ResultWriter
+from ferrule.runtime.calls.values import Values, recorded_values
+from ferrule.runtime.config import AgentFunction, Hook
+from ferrule.runtime.ports import OnEnd
+from ferrule.runtime.recorder import logger
+from ferrule.runtime.state import RunState
+from ferrule.threads import in_thread
+from ferrule.tools.failures import is_retryable, may_have_taken_effect
+from ferrule.tools.lazy import read_lazy_parts, read_lazy_parts_async
+
+RETRY_WAITS = (0.2, 0.8)  # seconds before the second and the third attempt
+
+
+class StartAborted(BaseException):
+    """The call may not start after all. Not an Exception, so that a hook does not swallow it."""
+
+
+class InnerAgentPaused(BaseException):
+    """The agent that the call runs waits for a person."""
+
+
+@dataclass(slots=True)
+class Caller:
+    """What an inner agent finds in `Context.caller`."""
+
+    run: RunState
+    state: CallState
+    is_draining: bool = False  # the run is stopping, but lets started writes finish
+
+
+class Execution:
+    """A `RunningCall` in this process. It starts at once. `waited` seconds of its timeout are already gone."""
+
+    def __init__(
+        self, run: RunState, checker: Checker, state: CallState, on_end: OnEnd, waited: float = 0.0
+    ) -> None:
+        assert state.checked is not None
+        self.state = state
+        self._run = run
+        self._recorder = run.recorder
+        self._checker = checker
+        self._on_end = on_end
+        self._loop = asyncio.get_running_loop()
+        self._context = run.context(state, state.checked.key)
+        self._claim: Claim | None = None
+        self._write: shutdown.RunningWrite | None = None
+        self._began = time.perf_counter()
+        self._deadline = math.inf
+        self._is_entered = False
+        if run.emit:
+            self._context.on_progress = self._on_progress
+        self.task = self._loop.create_task(self._run_to_end(waited))
+
+    def abort(self, cause: str, reason: str) -> None:
+        """See `RunningCall.abort`. Code that ignores the cancel goes on unheard, and keeps its locks."""
+        self._context.cancelled = True
+        if self.state.result is None:
+            self._recorder.record(self._aborted_result(cause, reason))
+        self.task.cancel()
+        self._on_end(self, None)
+
+    def drain(self) -> None:
+        """See `RunningCall.drain`."""
+        if self._context.caller:
+            self._context.caller.is_draining = True
+            self.task.cancel()  # the inner agent's loop stops in the same way, and then gives its result
+
+    async def _run_to_end(self, waited: float) -> None:
+        crash = None
+        try:
+            result = await self._produce_result(waited)
+            if self.state.result is None:
+                self._recorder.record(result)
+        except StartAborted as aborted:
+            crash = aborted.__cause__
+        except InnerAgentPaused:
+            if self.state.result is None:
+                self._recorder.record(Interrupted(self.state.call.id))
+        except GeneratorExit:  # the event loop has gone, and this task with it
+            raise
+        except BaseException as error:
+            crash = error
+        if self._write:
+            await self._write.finish(self._recorder.log)
+        self._on_end(self, crash)
+
+    async def _produce_result(self, waited: float) -> Result:
+        state, config = self.state, self._run.config
+        tool = config.toolbox.by_name.get(state.call.name)
+        if tool is None:  # it was removed during a pause, which the checker tells the model
+            await self._checker.values_to_run(state)
+            raise StartAborted
+        self._tool = tool
+        self._results = ResultWriter(self._run, state, tool)
+        if isinstance(tool.function, AgentFunction):
+            self._context.caller = Caller(self._run, state)
+        elif state.interruptions and state.writes:
+            self._results.may_have_taken_effect = True
+        timer = self._start_timer(tool.timeout, waited)
+        try:
+            if config.hook is None or tool.name in config.toolbox.builtins:  # those show only past results
+                value = await self._call()
+            else:
+                value = await self._call_through(config.hook)
+            return self._results.success(value, self._seconds)
+        except asyncio.CancelledError:
+            return self._aborted_result("the call was cancelled", messages.CANCELLED)
+        except (Exception, SystemExit, GeneratorExit) as error:
+            if isinstance(error, GeneratorExit) and asyncio.current_task(self._loop) is not self.task:
+                raise  # not the tool's own: Python is closing this coroutine
+            return self._results.failure(error, self._seconds)
+        finally:
+            if timer:
+                timer.cancel()
+
+    def _start_timer(self, timeout: float | None, waited: float) -> asyncio.TimerHandle | None:
+        if timeout is None:
+            return None
+        self._deadline = time.monotonic() + timeout - waited
+        return self._loop.call_later(timeout - waited, self._time_out, timeout)
+
+    def _time_out(self, seconds: float) -> None:
+        self.abort(f"the call timed out after {seconds:g} s", messages.BUSY.format(seconds=seconds))
+
+    @property
+    def _seconds(self) -> float:
+        return time.perf_counter() - self._began
+
+    @property
+    def _is_own_write(self) -> bool:
+        """An inner agent's writes are calls of their own, with their own outcomes."""
+        return self.state.writes and self._context.caller is None
+
+    def _aborted_result(self, cause: str, reason: str) -> Result:
+        transcript = self._recorder.transcript
+        if not self._is_entered:  # `Started` is recorded a moment before the function is entered
+            return not_run_result(transcript, self.state, reason)
+        return aborted_result(transcript, self.state, cause, reason, self._seconds)
+
+    async def _call_through(self, hook: Hook) -> Any:
+        checked = self.state.checked
+        assert checked is not None
+        given = copy_of_json(checked.arguments if checked.proposed is None else checked.proposed)
+        proceeding: asyncio.Task[Any] | None = None
+        has_ended = False
+
+        async def proceed(arguments: JsonObject | None = None) -> Any:
+            nonlocal proceeding, has_ended
+            if proceeding:
+                raise RuntimeError("the hook may proceed only once")
+            proceeding = asyncio.current_task()
+            try:
+                value = await self._call(given if arguments is None else arguments)
+            except (Exception, SystemExit, GeneratorExit):
+                has_ended = True
+                raise
+            has_ended = True
+            return value
+
+        try:
+            value = await hook(replace(self._recorder.describe(self.state), arguments=given), proceed)
+            return _unless_exception(await read_lazy_parts_async(value, self._context))
+        except ToolError as error:
+            if error.unknown and self._is_own_write:
+                self._results.may_have_taken_effect = True
+            raise
+        finally:
+            if proceeding and not has_ended:
+                self._abandon(proceeding)
+
+    def _abandon(self, proceeding: "asyncio.Task[Any]") -> None:
+        """The hook has stopped waiting for `proceed`, as with a timeout of its own."""
+        if self._is_entered:
+            self._context.cancelled = True
+            if self._is_own_write:
+                self._results.may_have_taken_effect = True
+        if proceeding is not self.task and self._context.caller:
+            proceeding.cancel()  # or the inner agent would go on making calls after its result
+
+    async def _call(self, from_hook: JsonObject | None = None) -> Any:
+        values = await self._checker.values_to_run(self.state, from_hook)
+        if values is None:
+            raise StartAborted
+        try:
+            await self._start()
+            self._is_entered = True
+            self._began = time.perf_counter()
+            return await self._attempt_with_retries(values)
+        finally:
+            if self._claim:
+                self._claim.release()
+
+    async def _start(self) -> None:
+        state, log = self.state, self._recorder.log
+        self._require_ready()
+        try:
+            if state.locks:
+                self._claim = Claim(state.locks, exclusive=state.writes)
+                await self._claim.acquire(self._run.locks, (*self._run.callers, state.call.id))
+            if self._is_own_write:
+                label = f"{state.call.name} (call {state.call.id} of {self._recorder.conversation_id})"
+                self._write = await shutdown.begin_write(label, self._context, self._deadline)
+            self._require_ready()
+            self._recorder.record(Started(state.call.id))
+            if state.writes and not log.is_flushed:
+                await log.flush()
+        except JournalError as error:
+            if state.result is None:
+                self._recorder.record(not_run_result(self._recorder.transcript, state, messages.UNRECORDED))
+            raise StartAborted from error
+
+    def _require_ready(self) -> None:
+        turn = self._recorder.transcript.turn
+        if turn is None or self.state.call.id not in turn.ready:
+            raise StartAborted
+
+    async def _attempt_with_retries(self, values: Values) -> Any:
+        waits = list(RETRY_WAITS) if self._tool.idempotent else []
+        while True:
+            try:
+                value = await self._attempt(values)
+            except Exception as error:
+                if self._is_own_write and may_have_taken_effect(error):
+                    self._results.may_have_taken_effect = True
+                if not (waits and is_retryable(error)) or self._context.cancelled:
+                    raise
+                wait = waits.pop(0)
+                again = self._values_for_retry()
+                if again is None or time.monotonic() + wait >= self._deadline:
+                    raise
+                logger.info("call %r failed with %s; trying again", self.state.call.id, type(error).__name__)
+            else:
+                self._results.took_effect = self.state.writes
+                self._results.may_have_taken_effect = False
+                return value
+            await asyncio.sleep(wait * random.uniform(0.75, 1))
+            values = again
+
+    def _values_for_retry(self) -> Values | None:
+        """Fresh ones, since the attempt may have changed its own. None if they would not be the same."""
+        checked = self.state.checked
+        assert checked is not None
+        try:
+            return recorded_values(self._tool, checked, self._tool.convert(checked.arguments))
+        except Exception:
+            return None
+
+    async def _attempt(self, values: Values) -> Any:
+        if self._tool.is_async:
+            value = self._tool.invoke(values, self._context)
+        else:
+            value = await self._invoke_on_thread(values)
+        if inspect.isawaitable(value):  # also from a sync decorator around an async function
+            value = await value
+        return _unless_exception(await read_lazy_parts_async(value, self._context))
+
+    def _invoke_on_thread(self, values: Values) -> "asyncio.Future[Any]":
+        """A thread cannot be stopped, so a write's keeps its locks until it ends. A read's result is dropped."""
+        claim = self._claim if self.state.writes else None
+        write = self._write
+
+        def work() -> Any:
+            return read_lazy_parts(self._tool.invoke(values, self._context), self._context)
+
+        def let_go() -> None:
+            if claim:
+                claim.release()
+            if write:
+                write.end_thread()
+
+        if claim:
+            claim.retain()
+        if write:
+            write.has_thread = True
+        return in_thread(work, afterwards=let_go)
+
+    def _on_progress(self, text: str) -> None:
+        event = CallProgress(self.state.call.id, encodable(str(text)))
+
+        def deliver() -> None:
+            if self._run.emit and self.state.result is None:
+                self._run.emit(event)
+
+        if _running_loop() is self._loop:
+            deliver()
+        else:
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(deliver)
+
+
+def _unless_exception(value: Any) -> Any:
+    if isinstance(value, Exception):
+        raise value
+    return value
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None

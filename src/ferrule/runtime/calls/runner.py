@@ -1,0 +1,237 @@
+"""Launches the calls that the core says are ready, puts held ones to a person, and waits for them all.
+
+The loop uses a `CallRunner` for a model's calls. `CallRunner.call` takes one that no model made.
+"""
+
+import asyncio
+import os
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from pydantic_core import to_json
+
+from ferrule.core import messages
+from ferrule.core.aborted_results import not_run_result
+from ferrule.core.calls import CallState
+from ferrule.core.events import Delta, ToolCall
+from ferrule.core.records import Call, JsonObject, Opened, Record
+from ferrule.core.recovery import waits_for_a_person
+from ferrule.core.steps import Check, Launch, Refuse, Wait, next_call_step
+from ferrule.runtime.calls.checker import Checker
+from ferrule.runtime.calls.execution import Execution
+from ferrule.runtime.config import CallConfig, Hook
+from ferrule.runtime.decisions import Approver
+from ferrule.runtime.logs import MemoryLog
+from ferrule.runtime.observers.logs import default_observers
+from ferrule.runtime.ports import CallSteps, OnEnd, RunningCall, TimeLimit
+from ferrule.runtime.recorder import Recorder
+from ferrule.runtime.state import RunState
+from ferrule.tools.tool import Tool
+from ferrule.tools.toolbox import Toolbox
+
+_UNWIND_SECONDS = 1  # how long a cancel waits for async tools to clean up
+
+
+class LocalCallSteps:
+    """`CallSteps` in this process."""
+
+    def __init__(self, run: RunState) -> None:
+        self.run = run
+        self.checker = Checker(run)
+        self.can_consult = run.config.approve is not None
+
+    async def check(self, calls: list[CallState], time_limit: TimeLimit) -> None:
+        """See `CallSteps.check`."""
+        for state in calls:
+            if not time_limit.is_reached:
+                self.run.recorder.record(await self.checker.check(state, state.call.arguments))
+
+    async def consult(self, state: CallState) -> list[Record]:
+        """See `CallSteps.consult`."""
+        return await self.checker.consult(state)
+
+    def launch(self, state: CallState, on_end: OnEnd) -> RunningCall:
+        """See `CallSteps.launch`."""
+        return Execution(self.run, self.checker, state, on_end)
+
+
+class CallRunner:
+    """Takes calls through validation, the guard, approval, locks and the log to their results."""
+
+    def __init__(self, recorder: Recorder, steps: CallSteps) -> None:
+        self.transcript = recorder.transcript
+        self.launched: set[str] = set()  # running, or put to a person, so not to be launched again
+        self._recorder = recorder
+        self._steps = steps
+        self._running: dict[str, RunningCall] = {}
+        self._to_consult: deque[CallState] = deque()
+        self._consultation: asyncio.Task[None] | None = None
+        self._waiters: list[asyncio.Future[None]] = []
+        self._crash: BaseException | None = None
+        self._checking: asyncio.Lock | None = None
+
+    @staticmethod
+    def for_tools(
+        tools: Iterable[Tool],
+        *,
+        deps: Any = None,
+        approve: Approver | None = None,
+        hook: Hook | None = None,
+        guard: bool = True,
+        max_result_chars: int = 30_000,
+        emit: Callable[[Delta], None] | None = None,
+    ) -> "CallRunner":
+        """A runner for `call`, with its records in memory. `emit` hears progress; the rest is as for Agent."""
+        config = CallConfig(Toolbox(tools), approve, hook, guard, max_result_chars)
+        recorder = Recorder(MemoryLog(), os.urandom(8).hex(), default_observers(), config.toolbox)
+        return CallRunner(recorder, LocalCallSteps(RunState(config, recorder, deps=deps, emit=emit)))
+
+    async def call(self, name: str, arguments: JsonObject) -> ToolCall:
+        """Make one call, and return it with its result. Calls made at once give the outcome of their order.
+
+        A held call that the `approve` function does not settle is denied. If this is cancelled, a write that
+        has started finishes first.
+        """
+        call = Call(f"call_{os.urandom(16).hex()}", name, to_json(arguments).decode())
+        self._recorder.record(Opened(call))
+        state = self.transcript.calls[call.id]
+        try:
+            while state.result is None:
+                await self._advance(state)
+        except BaseException:
+            await self._stop_one(state)
+            raise
+        return self._recorder.describe(state)
+
+    async def _advance(self, state: CallState) -> None:
+        self.raise_any_crash()
+        match next_call_step(self.transcript, self.launched):
+            case Check():
+                await self._check_opened_calls()
+            case Launch(calls):
+                self.launch(calls)
+            case Refuse(results):
+                self._recorder.record_all(results)
+                self.wake()
+            case Wait() if waits_for_a_person(self.transcript, state) and not self._consultation:
+                self._recorder.record(not_run_result(self.transcript, state, messages.UNAPPROVED, "denied"))
+                self.wake()
+            case Wait():
+                await self.wait()
+
+    async def _check_opened_calls(self) -> None:
+        """Each caller of `call` may come here, and no call must be checked twice."""
+        self._checking = self._checking or asyncio.Lock()
+        async with self._checking:
+            turn = self.transcript.turn
+            await self._steps.check(list(turn.unchecked.values()) if turn else [], TimeLimit())
+        self.wake()
+
+    async def _stop_one(self, state: CallState) -> None:
+        running = self._running.get(state.call.id)
+        try:
+            if running and state.is_running and state.writes:
+                running.drain()
+                while state.call.id in self._running:
+                    await self.wait()
+        finally:
+            if running:
+                running.abort(messages.STOPPED, messages.CANCELLED)
+            elif state.result is None:
+                async with self._checking or asyncio.Lock():  # another caller may be checking this call
+                    if state.result is None:
+                        self._recorder.record(not_run_result(self.transcript, state, messages.CANCELLED))
+            self.wake()
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether no call is running and no person is being asked."""
+        return not self._running and not self._consultation
+
+    def launch(self, calls: list[CallState]) -> None:
+        """Run each call, or if it is held put it to the `approve` function, if there is one."""
+        for state in calls:
+            self.launched.add(state.call.id)
+            if not state.is_held:
+                self._running[state.call.id] = self._steps.launch(state, self._on_end)
+            elif self._steps.can_consult:
+                self._to_consult.append(state)
+                self._consultation = self._consultation or asyncio.create_task(self._consult())
+
+    async def wait(self) -> None:
+        """Wait until a call ends, a person decides, or somebody calls `wake`."""
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiters.append(waiter)
+        await waiter
+
+    def wake(self) -> None:
+        """End every `wait`."""
+        waiters, self._waiters = self._waiters, []
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+
+    def raise_any_crash(self) -> None:
+        """Raise what a call or the `approve` function raised that is no failure of the call's own."""
+        if self._crash:
+            raise self._crash
+
+    def drain(self, cause: str, reason: str) -> None:
+        """Abort every call but the writes that have started."""
+        for running in list(self._running.values()):
+            if running.state.is_running and running.state.writes:
+                running.drain()
+            else:
+                running.abort(cause, reason)
+
+    def abort(self) -> None:
+        """Abort every launched call, and stop asking about held ones, which stay held."""
+        if self._consultation:
+            self._consultation.cancel()
+        for running in list(self._running.values()):
+            running.abort(messages.STOPPED, messages.CANCELLED)
+
+    async def stop(self, let_writes_finish: bool) -> None:
+        """After a cancel or a failure, give every open call its result."""
+        tasks = [running.task for running in self._running.values()]
+        if self._consultation:
+            self._consultation.cancel()
+        try:
+            if let_writes_finish:
+                self.drain(messages.STOPPED, messages.CANCELLED)
+                while self._running:
+                    await self.wait()
+        finally:
+            self.abort()
+            self._recorder.abort_open_calls(messages.STOPPED, messages.CANCELLED)
+        if tasks:
+            await asyncio.wait(tasks, timeout=_UNWIND_SECONDS)
+
+    def _on_end(self, running: RunningCall, crash: BaseException | None) -> None:
+        state = running.state
+        if self._running.get(state.call.id) is running:
+            del self._running[state.call.id]
+            has_paused_inside = not state.is_held and waits_for_a_person(self.transcript, state)
+            if not has_paused_inside:
+                self.launched.discard(state.call.id)  # if it has no result, the core will offer it again
+        self._crash = self._crash or crash
+        self.wake()
+
+    async def _consult(self) -> None:
+        """A person gets one question at a time, while other calls go on."""
+        try:
+            while self._to_consult:
+                state = self._to_consult.popleft()
+                records = await self._steps.consult(state) if state.is_held else []
+                if records and state.is_held:
+                    self._recorder.record_all(records)
+                    self.launched.discard(state.call.id)
+                    self.wake()
+        except asyncio.CancelledError:
+            raise
+        except BaseException as crash:
+            self._crash = crash
+        finally:
+            self._consultation = None
+            self.wake()

@@ -1,0 +1,100 @@
+"""What an agent fixes for all of its runs. None of it changes, so any number of runs can share it."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+from ferrule.core.content import encodable
+from ferrule.core.events import ToolCall
+from ferrule.core.model_steps import Limits
+from ferrule.core.records import Setup
+from ferrule.core.request import Model
+from ferrule.runtime.decisions import Approver
+from ferrule.runtime.ports import Observer
+from ferrule.tools.output import OutputType
+from ferrule.tools.tool import Tool
+from ferrule.tools.toolbox import Toolbox
+
+Hook = Callable[[ToolCall, Callable[..., Awaitable[Any]]], Awaitable[Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class CallConfig:
+    """All that it takes to check and run a call. The fields are the `Agent`'s options of those names."""
+
+    toolbox: Toolbox
+    approve: Approver | None = None
+    hook: Hook | None = None
+    guard: bool = True
+    max_result_chars: int = 30_000
+
+
+@dataclass(frozen=True)
+class AgentConfig:
+    """An `Agent`'s options, checked and resolved. Whatever runs an agent, such as a worker, starts here."""
+
+    name: str
+    model: Model
+    calls: CallConfig
+    limits: Limits
+    instructions: str
+    system: str | None
+    output: OutputType | None
+    tool_search: bool | None
+    embeddings: bool | str | None
+    telemetry: bool | Literal["content"]
+    observers: tuple[Observer, ...]
+
+    @property
+    def toolbox(self) -> Toolbox:
+        """The agent's tools."""
+        return self.calls.toolbox
+
+    @cached_property
+    def setup(self) -> Setup:
+        """What opens each request, with every tool listed. Tool search lists only some of them."""
+        text = "\n\n".join(filter(None, (self.instructions, self.system)))
+        return Setup(
+            system=encodable(text),
+            tools=self.toolbox.listing(self.toolbox.own),
+            output_schema=self.output.schema if self.output else None,
+            follows_agent=True,
+        )
+
+    def with_tools(self, tools: Iterable[Tool]) -> "AgentConfig":
+        """A copy with these tools. Search comes on if they are too many for the model."""
+        toolbox = Toolbox(tools, self.embeddings)
+        toolbox.fit(self.limits.context, getattr(self.model, "max_tools", None), self.tool_search)
+        return replace(self, calls=replace(self.calls, toolbox=toolbox))
+
+
+class AgentFunction:
+    """The base of the function behind `Agent.as_tool`, by which the runtime finds an inner agent's tools."""
+
+    def __init__(self, config: AgentConfig) -> None:
+        self.config = config
+
+
+def inner_agent(toolbox: Toolbox, name: str) -> AgentConfig | None:
+    """The agent that the tool of this name runs, if there is such a tool and it runs one."""
+    tool = toolbox.by_name.get(name)
+    function: object = tool.function if tool else None
+    return function.config if isinstance(function, AgentFunction) else None
+
+
+def find_tool(toolbox: Toolbox, agents: tuple[str, ...], name: str) -> Tool | None:
+    """A tool of an inner agent, given the names of the agents that lead to it."""
+    for agent in agents:
+        config = inner_agent(toolbox, agent)
+        if config is None:
+            return None
+        toolbox = config.toolbox
+    return toolbox.by_name.get(name)
+
+
+def same_tool(one: Tool, other: Tool | None) -> bool:
+    """Whether both run the same code with the same options. A method gives a new Tool at each access."""
+    if other is None:
+        return False
+    return (one.function, one.effect, one.options) == (other.function, other.effect, other.options)

@@ -1,0 +1,73 @@
+"""What the calls of one run share, from the moment the loop starts until the run ends or pauses."""
+
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from logging import WARNING
+from typing import Any
+
+from ferrule.core.calls import CallState
+from ferrule.core.events import Delta
+from ferrule.locks import PROCESS_LOCKS, Locks
+from ferrule.runtime.config import CallConfig
+from ferrule.runtime.logs import InnerLog
+from ferrule.runtime.ports import Observer
+from ferrule.runtime.recorder import Recorder, logger
+from ferrule.secrets import mask
+from ferrule.tools.builtins import Surroundings
+from ferrule.tools.context import Context
+from ferrule.tools.toolbox import Toolbox
+
+
+@dataclass(slots=True)
+class RunState:
+    """Each inner agent has one of its own, from `inner`."""
+
+    config: CallConfig
+    recorder: Recorder
+    locks: Locks = PROCESS_LOCKS
+    deps: Any = None
+    emit: Callable[[Delta], None] | None = None  # set if somebody reads the run as a stream
+    caller: "RunState | None" = None  # the run that has this agent as a tool
+    callers: tuple[str, ...] = ()  # the ids of the calls that this agent is nested in
+    _evidence_lock: threading.Lock = field(default_factory=threading.Lock)  # sync rules run on threads
+
+    @property
+    def outermost_toolbox(self) -> Toolbox:
+        """The tools of the conversation's own agent."""
+        return self.caller.outermost_toolbox if self.caller else self.config.toolbox
+
+    def inner(self, state: CallState, config: CallConfig, observers: Sequence[Observer] = ()) -> "RunState":
+        """For the agent that this call runs. It inherits the guard, and the `approve` function if it has none."""
+        outer = self.recorder
+        log = InnerLog(outer.log, state, outer.record)
+        approve = config.approve or self.config.approve
+        return replace(
+            self,
+            config=replace(config, approve=approve, guard=config.guard or self.config.guard),
+            recorder=Recorder(log, f"{outer.conversation_id}/{state.call.id}", observers, config.toolbox),
+            emit=None,
+            caller=self,
+            callers=(*self.callers, state.call.id),
+        )
+
+    def context(self, state: CallState, key: str) -> Context:
+        """What a tool or a rule is told of this call, whose idempotency key is `key`."""
+        toolbox = self.config.toolbox
+        deps = self.deps
+        if state.call.name in toolbox.builtins:
+            deps = Surroundings(self.recorder.transcript, toolbox.search)
+        return Context(deps, state.call.id, self.recorder.conversation_id, has_shown=self._has_shown, key=key)
+
+    def _has_shown(self, link: str) -> bool:
+        with self._evidence_lock:
+            return self.recorder.transcript.evidence.has_shown(link)
+
+    def note_exception(self, state: CallState, source: str, error: BaseException) -> None:
+        """Give the developer the whole exception. The log gets its traceback, with secrets masked."""
+        self.recorder.exceptions[state.call.id] = error
+        if logger.isEnabledFor(WARNING):
+            tool = self.config.toolbox.by_name.get(state.call.name)
+            trace = mask("".join(traceback.format_exception(error)), tool.secrets if tool else ())
+            logger.warning("%s raised in call %r to %r\n%s", source, state.call.id, state.call.name, trace)

@@ -1,0 +1,178 @@
+"""`Steps` in this process: the requests to the model, and all that `LocalCallSteps` does for calls."""
+
+import asyncio
+import os
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from ferrule.core import messages
+from ferrule.core.content import encodable
+from ferrule.core.events import TextDelta
+from ferrule.core.model_steps import Judge, conclude, next_model_step
+from ferrule.core.pruning import Summarise, next_pruning, summarised, withhold_unanswered
+from ferrule.core.records import Call, Ended, Overflowed, Reply, Usage
+from ferrule.core.request import Request
+from ferrule.errors import ModelError
+from ferrule.runtime.calls.runner import LocalCallSteps
+from ferrule.runtime.config import AgentConfig
+from ferrule.runtime.ports import RequestEnded, RequestStarted, TimeLimit
+from ferrule.runtime.setups import offer_read_result
+from ferrule.runtime.state import RunState
+from ferrule.tools.validation import Invalid
+
+T = TypeVar("T")
+
+_PLAIN_ID = re.compile(r"[\w.:|+@-]{1,256}", re.ASCII)  # ids are quoted to people and to the model
+_MOST_TOKENS = 2**53
+_REFUSED_CONTENT = (400, 413, 415, 422)  # the HTTP statuses that one bad message can cause
+
+
+class LocalSteps(LocalCallSteps):
+    """The steps of one agent's run."""
+
+    def __init__(self, agent: AgentConfig, run: RunState) -> None:
+        super().__init__(run)
+        self._agent = agent
+        self._recorder = run.recorder
+        self._transcript = run.recorder.transcript
+        self._has_overflowed = False  # the latest request was too large, and gets one more try
+
+    async def ask(self, time_limit: TimeLimit) -> None:
+        """See `Steps.ask`. This takes exactly one step."""
+        if self._transcript.view.has_cut_prompts:
+            offer_read_result(self._recorder, self._agent)
+        match step := next_model_step(self._transcript, self._agent.limits, time_limit.is_reached):
+            case Request():
+                await self._request_turn(step, time_limit)
+            case Judge(text):
+                self._recorder.record(conclude(self._transcript.run, text, self._problem_with(text)))
+            case Summarise():
+                await self._summarise(step, time_limit)
+            case _:
+                self._recorder.record(step)
+
+    async def _request_turn(self, request: Request, time_limit: TimeLimit) -> None:
+        try:
+            reply = await self._respond(request, time_limit, is_shown=True)
+        except ModelError as error:
+            if error.overflow and self._make_room():
+                return
+            reply = await self._retry_without_unanswered(request, time_limit, error)
+        self._has_overflowed = False
+        self._recorder.record(reply or Ended("limit", answered=False, reason=messages.OUT_OF_TIME))
+
+    def _make_room(self) -> bool:
+        """After an overflow: whether a pruning will follow, so that one more request is worth a try."""
+        if self._has_overflowed:
+            return False
+        self._has_overflowed = True
+        self._recorder.record(Overflowed())
+        return next_pruning(self._transcript, self._agent.limits.context) is not None
+
+    async def _retry_without_unanswered(
+        self, request: Request, time_limit: TimeLimit, error: ModelError
+    ) -> Reply | None:
+        """A new prompt may be refused for an earlier message that was refused too. Else raises `error`."""
+        view = self._transcript.view
+        if error.overflow or error.status not in _REFUSED_CONTENT or self._transcript.run.steps:
+            raise error
+        pruned = withhold_unanswered(view)
+        if pruned is None:
+            raise error
+        sent = view.after(pruned)
+        request = replace(request, messages=sent, stale=len(sent), memo={})
+        reply = await self._respond(request, time_limit, is_shown=True)
+        self._recorder.record(pruned)  # only now, since the cause may have been another
+        return reply
+
+    async def _summarise(self, step: Summarise, time_limit: TimeLimit) -> None:
+        reply = None
+        try:
+            if step.request:
+                reply = await self._respond(step.request, time_limit, is_shown=False)
+        except ModelError as error:
+            if not error.overflow:
+                raise
+        self._recorder.record(summarised(self._transcript, step, reply))
+
+    async def _respond(self, request: Request, time_limit: TimeLimit, is_shown: bool) -> Reply | None:
+        """None if the run's time ran out first."""
+        log = self._recorder.log
+        if not log.is_flushed:  # what the model is told must not be lost in a crash
+            await log.flush()
+        on_text = self._emit_text if is_shown and self.run.emit else None
+        if self._recorder.observers:
+            pending = self._respond_observed(request, on_text)
+        else:
+            pending = self._agent.model.respond(request, on_text)
+        reply = await (pending if time_limit.last_answer_by is None else in_time(pending, time_limit))
+        return None if reply is None else self._tidied(reply)
+
+    async def _respond_observed(self, request: Request, on_text: Callable[[str], None] | None) -> Reply:
+        recorder, model = self._recorder, self._agent.model
+        recorder.notify(RequestStarted(recorder.conversation_id, model.name))
+        try:
+            reply = await model.respond(request, on_text)
+        except BaseException as error:
+            recorder.notify(RequestEnded(recorder.conversation_id, model.name, None, error))
+            raise
+        recorder.notify(RequestEnded(recorder.conversation_id, model.name, reply, None))
+        return reply
+
+    def _emit_text(self, text: str) -> None:
+        if text and self.run.emit:
+            self.run.emit(TextDelta(text))
+
+    def _tidied(self, reply: Reply) -> Reply:
+        """Servers repeat or omit ids, leak template markers into names, and send lone surrogates."""
+        if not _is_possible(reply.usage):
+            raise ModelError(f"{self._agent.model.name} reported an impossible number of tokens", outage=False)
+        calls: dict[str, Call] = {}
+        for call in reply.calls:
+            call_id = call.id
+            if call_id in self._transcript.calls or call_id in calls or not _PLAIN_ID.fullmatch(call_id):
+                call_id = f"call_{os.urandom(8).hex()}"
+            name = encodable(call.name.partition("<|")[0])
+            calls[call_id] = Call(call_id, name, encodable(call.arguments))
+        return Reply(
+            text=encodable(reply.text),
+            calls=tuple(calls.values()),
+            stop=reply.stop,
+            usage=reply.usage,
+            origin=reply.origin,
+            native=reply.native,
+            detail=encodable(reply.detail),
+            model=reply.model or self._agent.model.name,
+        )
+
+    def _problem_with(self, answer: str) -> str | None:
+        try:
+            if self._agent.output:
+                self._agent.output.read(answer)
+        except Invalid as problem:
+            return str(problem)
+        return None
+
+
+def _is_possible(usage: Usage) -> bool:
+    counts = (
+        usage.input_tokens,
+        usage.output_tokens,
+        usage.cache_read_tokens,
+        usage.cache_write_tokens,
+        usage.reasoning_tokens,
+    )
+    return min(counts) >= 0 and sum(counts) < _MOST_TOKENS
+
+
+async def in_time(work: Awaitable[T], time_limit: TimeLimit) -> T | None:
+    """The outcome of a request to the model, or None if the time for its last answer ran out first."""
+    try:
+        async with asyncio.timeout_at(time_limit.last_answer_by) as timeout:
+            return await work
+    except TimeoutError:
+        if timeout.expired():
+            return None
+        raise
