@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ferrule import Tool, ToolIndex, tool
-from ferrule.tools.search.words import terms
+from ferrule.tools.search.terms import terms
 
 
 def make(name, description="", **schema):

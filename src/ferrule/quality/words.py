@@ -1,11 +1,14 @@
 """The English that names and descriptions are judged by: words, stems and kinds of verb."""
 
-import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from ferrule.identifiers import split_words
+from ferrule.stemming import english_stem
+
 
 def word_set(text: str) -> frozenset[str]:
+    """The words of a list that is written with spaces between them."""
     return frozenset(text.split())
 
 
@@ -61,7 +64,7 @@ NOUNS_TOO = word_set(
     reply report request review route schedule score screenshot share stream tag test trace track trade
     train transfer type"""
 )
-_RECORDS = word_set("status history details detail info information data policy stats list rate tool api")
+_DATA_NOUNS = word_set("status history details detail info information data policy stats list rate tool api")
 FILLERS = word_set(
     """a about all also an and any are as at based be been by can certain e each etc for from function g
     given has have i if in into is it its method of on one or particular provided s should some specific
@@ -69,41 +72,47 @@ FILLERS = word_set(
     will with within you your"""
 )
 
-_WORD = re.compile(r"[A-Z]+s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\dA-Za-z_]+")
-_ENDING = re.compile(r"(?<=...)(?:ie[sd]|ing|e[sd]|(?<![su])s|[ey])$")
+_SYNONYMS = {"client": "customer", "doc": "document", "repo": "repository"}
+
+_SHARED_STEMS = {english_stem(verb): f"to {kind}" for verb, kind in VERB_KINDS.items()}
+_SHARED_STEMS |= {english_stem(word): english_stem(synonym) for word, synonym in _SYNONYMS.items()}
+_VERBS_BY_STEM: dict[str, list[str]] = {}  # a stem may have several, such as initiate and initialize
+for _verb in sorted(VERBS):
+    _VERBS_BY_STEM.setdefault(english_stem(_verb), []).append(_verb)
 
 
 def words(text: str) -> list[str]:
     """Lower-case words, also from snake_case, kebab-case and camelCase."""
-    return [word.lower() for word in _WORD.findall(text)]
+    return split_words(text)
 
 
 @lru_cache(maxsize=2**14)
 def stem(word: str) -> str:
-    """Rough, but the same for create, creates, created and creating, and for all verbs of one kind."""
-    root = _root(word)
-    return _SYNONYMS.get(root, root)
-
-
-def _root(word: str) -> str:
-    root = _ENDING.sub("", word)
-    return root[:-1] if len(root) > 3 and root[-1] == root[-2] else root
-
-
-_SYNONYMS = {_root(verb): f"to {kind}" for verb, kind in VERB_KINDS.items()}
-_SYNONYMS |= {"client": "customer", "doc": "document", "documentation": "document", "repo": "repositor"}
-_VERB_OF_ROOT = {_root(verb): verb for verb in sorted(VERBS)}
-
-
-@lru_cache(maxsize=2**14)
-def as_verb(word: str) -> str | None:
-    """The known verb of which a word is a form."""
-    return word if word in VERBS else _VERB_OF_ROOT.get(_root(word))
+    """What the forms of a lower-case word share. Synonyms share it too, as do all verbs of one kind."""
+    own_stem = english_stem(word)
+    if own_stem in _VERBS_BY_STEM and as_verb(word) is None:
+        return f"the {own_stem}"  # a noun: `location` does not mean `locate`, and so `find`
+    return _SHARED_STEMS.get(own_stem, own_stem)
 
 
 @lru_cache(maxsize=2**12)
 def stems(text: str) -> frozenset[str]:
+    """The stems of a text's words, without the fillers."""
     return frozenset(stem(word) for word in words(text) if word not in FILLERS)
+
+
+@lru_cache(maxsize=2**14)
+def as_verb(word: str) -> str | None:
+    """The known verb of which a lower-case word is a form, such as `create` for `creates` or `creating`."""
+    if word in VERBS:
+        return word
+    # The stem alone does not tell, since a noun such as `connections` has its verb's stem.
+    for verb in _VERBS_BY_STEM.get(english_stem(word), []):
+        if word in (f"{verb}s", f"{verb}es", f"{verb[:-1]}ies"):
+            return verb
+        if word.startswith(verb[:-1]) and word.endswith(("ed", "ing")):
+            return verb
+    return None
 
 
 class Name(NamedTuple):
@@ -115,18 +124,24 @@ class Name(NamedTuple):
 
 
 def split_name(name: str) -> Name:
+    """Split a tool's name at its verb. If it has none, all of its words are the rest."""
     parts = words(name)
-    start = len(words(name.rstrip("_").rpartition("__")[0]))  # after an MCP server's name
-    places = [i for i, word in enumerate(parts) if i >= start and _acts(word, parts[i + 1 :])]
-    if not places:
-        return Name((), None, tuple(parts))
+    server_name = name.rstrip("_").rpartition("__")[0]  # of an MCP server, in which no verb counts
+    start = len(words(server_name))
+    verb_positions = [i for i in range(start, len(parts)) if _is_verb(parts[i], following=parts[i + 1 :])]
+    if not verb_positions:
+        return Name(prefix=(), verb=None, rest=tuple(parts))
     # In `email_send` and `order_api_get`, a word that can also be a noun gives way to a plain verb.
-    at = next((i for i in places if parts[i] not in NOUNS_TOO), places[0])
-    return Name(tuple(parts[:at]), parts[at], tuple(parts[at + 1 :]))
+    plain_verb_positions = [i for i in verb_positions if parts[i] not in NOUNS_TOO]
+    position = (plain_verb_positions or verb_positions)[0]
+    return Name(prefix=tuple(parts[:position]), verb=parts[position], rest=tuple(parts[position + 1 :]))
 
 
-def _acts(word: str, following: list[str]) -> bool:
-    if word in NOUNS_TOO and following and following[0] in _RECORDS:
+def _is_verb(word: str, following: list[str]) -> bool:
+    if word in NOUNS_TOO and following and following[0] in _DATA_NOUNS:
         return False  # `refund_status`
-    built = word[:2] in ("re", "un", "de") and word[2:] in VERBS
-    return word in VERBS or built or (len(word) > 5 and word.endswith(("ize", "ify")))
+    if word in VERBS:
+        return True
+    if word.startswith(("re", "un", "de")) and word[2:] in VERBS:
+        return True
+    return len(word) > 5 and word.endswith(("ize", "ify"))

@@ -11,6 +11,8 @@ from pydantic_core import from_json
 
 from ferrule.core.records import Call, Definition
 from ferrule.core.request import ToolResult
+from ferrule.identifiers import with_spaces
+from ferrule.json_values import scalars
 from ferrule.providers.codec import object_text
 
 _COMMON = frozenset(
@@ -100,11 +102,7 @@ def _inputs(tool: Definition) -> list[str]:
 
 
 def _leaves(value: Any) -> Iterator[str | float]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    elif value is not None and not isinstance(value, bool):
-        yield value
+    return (each for each in scalars(value) if each is not None and not isinstance(each, bool))
 
 
 class Source:
@@ -139,7 +137,7 @@ def topic(tool: Definition) -> set[str]:
 
 
 def name_words(name: str) -> set[str]:
-    return words(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", name))
+    return words(with_spaces(name))
 
 
 def mentions(text: str, topic: set[str]) -> bool:

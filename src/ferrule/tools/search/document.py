@@ -7,24 +7,36 @@ from ferrule.tools.tool import Tool
 
 
 class Document(NamedTuple):
+    """A tool's text, in the fields that search weighs apart. Parameters count at any depth."""
+
     name: str
     description: str
-    parameters: str  # their names, at any depth
-    details: str  # their descriptions
-    choices: str  # the values that they allow
+    parameter_names: str
+    parameter_descriptions: str
+    allowed_values: str
 
 
-def document(tool: Tool) -> Document:
-    parameters: list[str] = []
-    details: list[str] = []
-    choices: list[str] = []
+def document_of(tool: Tool) -> Document:
+    """Collect a tool's text from its name, its description and its schema."""
+    names: list[str] = []
+    descriptions: list[str] = []
+    allowed_values: list[str] = []
     for node in subschemas(tool.schema):
-        parameters += _strings(node.get("properties"))
-        details += _strings([node.get("description")])
-        choices += _strings(node.get("enum", [node.get("const")]))
-    return Document(tool.name, tool.description, ", ".join(parameters), " ".join(details), ", ".join(choices))
+        names += _strings(node.get("properties"))
+        descriptions += _strings([node.get("description")])
+        allowed_values += _strings(node.get("enum", [node.get("const")]))
+    return Document(
+        name=tool.name,
+        description=tool.description,
+        parameter_names=", ".join(names),
+        parameter_descriptions=" ".join(descriptions),
+        allowed_values=", ".join(allowed_values),
+    )
 
 
 def _strings(values: object) -> list[str]:
-    """A keyword that the schema's draft does not know is not validated, and may hold anything."""
-    return [each for each in values if isinstance(each, str)] if isinstance(values, list | dict) else []
+    """The strings in a list, or the keys of an object."""
+    # A keyword that the schema's draft does not know is not validated, so its value may be anything.
+    if not isinstance(values, list | dict):
+        return []
+    return [each for each in values if isinstance(each, str)]
