@@ -1,261 +1,259 @@
 """What the model has been shown, sorted by who could have written it.
 
-Results are only filed here. Each is parsed and indexed once, when a question first needs it, so a run that
-makes no guarded call pays next to nothing, and a long one pays no more for each check.
+The transcript adds its setups, prompts and finished turns here. Adding only files them. A result is parsed
+and indexed when a question first needs it, so a run that makes no guarded call pays next to nothing, and a
+long run does not read its results again for each check.
+
+An answer depends on the records alone, and never on what was asked before. So each result is filed with
+what was true when it arrived: what the user had written, and how many writes had been made. An index reads
+only that, and is the same whenever it is built. Indexing a result twice changes nothing either, so
+`has_shown` may be asked from several threads.
 """
 
-import json
-import re
-from collections.abc import Iterator
-from contextlib import suppress
-from decimal import Decimal
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
-from typing import Any
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 from ferrule.core import messages
 from ferrule.core.content import Outside
-from ferrule.core.guard import links, private, spotting
-from ferrule.core.records import Checked, JsonObject, Prompt, Scope, Setup
+from ferrule.core.guard import links, private
+from ferrule.core.guard.parsed import ParsedArguments, ParsedResult, Target
+from ferrule.core.guard.text_matching import letters_and_digits, subject_nouns
+from ferrule.core.records import Checked, JsonObject, Prompt, Result, Scope, Setup
 from ferrule.core.turn import CallState
 
-PROMPT = "the prompt"
-_NO_COINCIDENCE = 100_000  # a number this large in a trusted result is the same thing, whatever its key
+PROMPT = "the prompt"  # the source of an `Outside` part
+
+
+@dataclass
+class _UserText:
+    """A system text, or a part of a prompt that the user wrote."""
+
+    text: str
+
+    @cached_property
+    def compact(self) -> str:
+        return letters_and_digits(self.text)
+
+
+class _UserSnapshot(NamedTuple):
+    """What the user had written at one time. The list of prompts only grows, so it need not be copied."""
+
+    systems: tuple[_UserText, ...]
+    prompts: list[_UserText]
+    prompt_count: int
+
+    def contains(self, text: str) -> bool:
+        wanted = letters_and_digits(text)
+        written = chain(self.systems, islice(self.prompts, self.prompt_count))
+        return any(wanted in each.compact for each in written)
+
+
+class _FiledResult(NamedTuple):
+    """A successful result, with what was true when it arrived."""
+
+    tool: str
+    arguments: JsonObject
+    result: Result
+    after_mark: bool  # outside text may have chosen the arguments
+    writes_before: int
+    user: _UserSnapshot
+
+    def parse(self) -> ParsedResult:
+        return ParsedResult(self.tool, self.arguments, self.result, after_mark=self.after_mark)
 
 
 class Evidence:
+    """Says who named a value: the user, a trusted tool, some result, or only the model.
+
+    `sources` names what brought outside text, in order. The conversation is marked once it has an entry.
+    """
+
     def __init__(self) -> None:
-        self.sources: dict[str, None] = {}  # what brought outside text, in order
+        self.sources: dict[str, None] = {}
+        self._system = _UserText("")
+        self._prompts: list[_UserText] = []
+        self._results: list[_FiledResult] = []
+        self._writes: list[ParsedArguments] = []  # those that started after the mark
+        self._indexed = {"trusted": 0, "links": 0, "private": 0}  # how many results each index has read
+        self._trusted_by_word: dict[str, list[tuple[int, ParsedResult]]] = {}  # with each one's position
+        self._first_shown: dict[str, int] = {}  # for each link, the position of a result
+        self._link_was_stored: dict[str, bool] = {}
+        self._private = private.KnownValues()
         self.granted_tools: set[str] = set()
         self._granted_targets: set[tuple[str, str]] = set()
-        self._system = ""
-        self._words: list[str] = []  # the user's own
-        self._results: list[CallState] = []  # the successful ones
-        self._moments: list[tuple[int, bool]] = []  # for each, the writes before it, and if it was steered
-        self._written: list[_Arguments] = []
-        self._trusted: dict[str, list[_Reading]] = {}  # by each word in them
-        self._links: dict[str, int] = {}  # with the writes before the first result that showed each
-        self._squashed: dict[str, str] = {}
-        self._scanned: dict[str, int] = {}
-
-    def add_setup(self, setup: Setup) -> None:
-        self._system = setup.system.removeprefix(messages.INSTRUCTIONS)
-
-    def add_prompt(self, prompt: Prompt) -> None:
-        for part in prompt.parts:
-            if isinstance(part, str):
-                self._words.append(part)
-            elif isinstance(part, Outside):
-                self.sources[PROMPT] = None
-
-    def add_turn(self, calls: list[CallState]) -> None:
-        """The model sees a turn's results together, so they bear only on later turns."""
-        steered = bool(self.sources)
-        for state in calls:
-            result, checked = state.result, state.checked
-            if result is None or checked is None:
-                continue
-            if result.outside:
-                self.sources[state.call.name] = None
-            if steered and state.writes and state.started:
-                self._written.append(_Arguments(checked.arguments))
-            if result.outcome == "ok":
-                self._moments.append((len(self._written), steered))
-                self._results.append(state)
 
     def grant(self, tool: str, checked: Checked, scope: Scope) -> None:
+        """Remember a person's yes for the whole tool, or for this call's targets."""
         if scope == "tool":
             self.granted_tools.add(tool)
         else:
             self._granted_targets.update((tool, target) for target in checked.targets)
 
+    def add_setup(self, setup: Setup) -> None:
+        """Replace the system text. ferrule's own instructions in it clear nothing."""
+        self._system = _UserText(setup.system.removeprefix(messages.INSTRUCTIONS))
+
+    def add_prompt(self, prompt: Prompt) -> None:
+        """File the user's words. An `Outside` part sets the mark instead."""
+        for part in prompt.parts:
+            if isinstance(part, str):
+                self._prompts.append(_UserText(part))
+            elif isinstance(part, Outside):
+                self.sources[PROMPT] = None
+
+    def add_turn(self, calls: list[CallState]) -> None:
+        """File a finished turn. The model sees its results together, so they bear only on later turns."""
+        after_mark = bool(self.sources)
+        user = self._user_snapshot()
+        for state in calls:
+            result = state.result
+            if result is None:
+                continue
+            if result.outside:
+                self.sources[state.call.name] = None
+            if state.checked is None:
+                continue
+            arguments = state.checked.arguments
+            if after_mark and state.writes and state.started:
+                self._writes.append(ParsedArguments(arguments))
+            if result.outcome == "ok":
+                filed = _FiledResult(
+                    tool=state.call.name,
+                    arguments=arguments,
+                    result=result,
+                    after_mark=after_mark,
+                    writes_before=len(self._writes),
+                    user=user,
+                )
+                self._results.append(filed)
+
     def clears(self, tool: str, parameter: str, value: Any) -> bool:
-        """Whether a person or a trusted result, and not only the model, has named this target."""
+        """Whether the user or a trusted result, and not only the model, has named this target."""
         if (tool, str(value)) in self._granted_targets:
             return True
         if isinstance(value, bool):
             return False
-        target = _Target(value, spotting.subject(tool, (parameter,)))
-        if any(map(target.is_named_in, (self._system, *self._words))):
+        target = Target(value, subject_nouns(tool, (parameter,)))
+        if any(target.is_named_in(each.text) for each in (self._system, *self._prompts)):
             return True
-        for reading in self._unscanned("trusted"):
-            for word in reading.index_words() if reading.trusted else ():
-                self._trusted.setdefault(word, []).append(reading)
-        candidates = (self._trusted.get(word, []) for word in target.index_words)
-        for reading in min(candidates, key=len, default=[]):
-            if reading.names(target) and not reading.arguments.hold(target):
-                # The earliest has the fewest writes before it, so no later one could do better.
-                return not any(write.hold(target) for write in islice(self._written, reading.writes_before))
-        return False
+        return self._trusted_result_names(target)
 
     def user_gave(self, text: str) -> bool:
-        wanted = spotting.squashed(text)
-        for words in (self._system, *self._words):
-            if words not in self._squashed:
-                self._squashed[words] = spotting.squashed(words)
-            if wanted in self._squashed[words]:
-                return True
-        return False
+        """Whether the text is in a prompt or the system text, whatever its case, spacing and punctuation."""
+        return self._user_snapshot().contains(text)
 
     def has_shown(self, link: str) -> bool:
-        """Whether a result held this very link, other than by repeating the model."""
-        for reading in self._unscanned("links"):
-            # A page may well link to a part of its own address, which the model did not make up.
-            given = reading.arguments.strings
-            made_up = spotting.squashed(" ".join(text for text in given if not self._is_known(text)))
-            address = next(filter(self._is_known, given), None)
-            for found in links.offered(reading.prose, address, " ".join(given)):
-                if found not in self._links and spotting.squashed(found) not in made_up:
-                    self._links[found] = reading.writes_before
-        return self._was_shown(link)
+        """Whether a result contained this very link, other than by repeating the model."""
+        self._update_index("links", self._index_links)
+        return self._was_shown(link, before=len(self._results))
 
     def private_values(self) -> list[private.KnownValues]:
-        for reading in self._unscanned("private"):
-            for value in private.labelled_values(reading.text):
-                self._private.add(value)
+        """The values that any result so far has labelled as a password, a PIN or the like."""
+        self._update_index("private", self._index_private_values)
         return [self._private]
 
-    @cached_property
-    def _private(self) -> private.KnownValues:
-        return private.KnownValues()
+    def _user_snapshot(self) -> _UserSnapshot:
+        return _UserSnapshot((self._system,), self._prompts, len(self._prompts))
 
-    def _was_shown(self, link: str) -> bool:
-        squashed, writes = spotting.squashed(link), islice(self._written, self._links.get(link, 0))
-        if link not in self._links or any(squashed in write.squashed for write in writes):
+    def _update_index(self, name: str, index_result: Callable[[int], None]) -> None:
+        for position in range(self._indexed[name], len(self._results)):
+            index_result(position)
+            self._indexed[name] = position + 1
+
+    def _writes_before(self, position: int) -> list[ParsedArguments]:
+        """The writes whose values the result at this position may have read back."""
+        return self._writes[: self._results[position].writes_before]
+
+    def _trusted_result_names(self, target: Target) -> bool:
+        self._update_index("trusted", self._index_trusted_words)
+        # A result that names the target has all of its words, so the rarest word gives the fewest to read.
+        # They are sorted so that a tie does not depend on the process's hash seed.
+        candidates = [self._trusted_by_word.get(word, []) for word in sorted(target.index_words)]
+        for position, result in min(candidates, key=len, default=[]):
+            if result.names(target) and not result.arguments.contain(target):
+                # The earliest has the fewest writes before it, so no later one could do better.
+                return not any(write.contain(target) for write in self._writes_before(position))
+        return False
+
+    def _index_trusted_words(self, position: int) -> None:
+        filed = self._results[position]
+        if not filed.result.trusted:
+            return
+        result = filed.parse()
+        entry = (position, result)
+        for word in result.index_words():
+            self._trusted_by_word.setdefault(word, []).append(entry)
+
+    def _index_private_values(self, position: int) -> None:
+        for value in private.labelled_values(self._results[position].parse().text):
+            self._private.add(value)
+
+    def _index_links(self, position: int) -> None:
+        result = self._results[position].parse()
+        # A page may well link to a part of its own address, which the model did not make up.
+        known_links, made_up = [], []
+        for text in result.arguments.strings:
+            if self._was_known_link(text, position):
+                known_links.append(text)
+            else:
+                made_up.append(text)
+        made_up_text = letters_and_digits(" ".join(made_up))
+        address = known_links[0] if known_links else None
+        echoed = " ".join(result.arguments.strings)
+        for link in links.copyable_links(result.prose, address=address, echoed=echoed):
+            if link not in self._first_shown and letters_and_digits(link) not in made_up_text:
+                self._first_shown[link] = position
+
+    def _was_known_link(self, text: str, position: int) -> bool:
+        """Whether the text is a link that the user or a result had given before this result came."""
+        if not links.starts_with_scheme(text):
             return False
-        self._links[link] = 0  # those writes need not be searched again
-        return True
+        return self._was_shown(text, before=position) or self._results[position].user.contains(text)
 
-    def _is_known(self, text: str) -> bool:
-        return links.starts_with_scheme(text) and (self._was_shown(text) or self.user_gave(text))
-
-    def _unscanned(self, purpose: str) -> Iterator["_Reading"]:
-        while (index := self._scanned.get(purpose, 0)) < len(self._results):
-            yield _Reading(self._results[index], *self._moments[index])
-            self._scanned[purpose] = index + 1
+    def _was_shown(self, link: str, *, before: int) -> bool:
+        position = self._first_shown.get(link)
+        if position is None or position >= before:
+            return False
+        if link not in self._link_was_stored:
+            compact = letters_and_digits(link)
+            writes = self._writes_before(position)
+            self._link_was_stored[link] = any(compact in write.compact for write in writes)
+        return not self._link_was_stored[link]
 
 
 class DelegatedEvidence(Evidence):
-    """An inner agent's. Its prompt was written by a model, so it clears nothing, and carries the mark.
+    """The evidence of an inner agent.
 
-    What the caller's user said, and the caller's trusted results, still count.
+    Its prompt was written by a model, so it clears nothing, and it carries the caller's mark. What the
+    caller's user wrote and what the caller's results showed still count.
     """
 
     def __init__(self, caller: Evidence) -> None:
         super().__init__()
         self._caller = caller
-        self._written = caller._written  # either may read back what the other stored
+        self._writes = caller._writes  # either may read back what the other stored
         self.granted_tools = caller.granted_tools
         self._granted_targets = caller._granted_targets
 
     def add_prompt(self, prompt: Prompt) -> None:
+        """Take over the caller's mark, and ignore the words."""
         self.sources.update(self._caller.sources)
 
     def clears(self, tool: str, parameter: str, value: Any) -> bool:
+        """Whether this agent's evidence or its caller's clears the target."""
         return super().clears(tool, parameter, value) or self._caller.clears(tool, parameter, value)
 
-    def user_gave(self, text: str) -> bool:
-        return super().user_gave(text) or self._caller.user_gave(text)
-
     def has_shown(self, link: str) -> bool:
+        """Whether this agent or its caller was shown the link."""
         return super().has_shown(link) or self._caller.has_shown(link)
 
     def private_values(self) -> list[private.KnownValues]:
+        """The labelled values in this agent's results and in its caller's."""
         return super().private_values() + self._caller.private_values()
 
-
-def _index_words(text: str) -> set[str]:
-    """Runs of ASCII, and other letters one by one. A value that stands whole in a text shares them all."""
-    digits_joined = re.sub(r"(?<=\d),(?=\d{3})", "", text)
-    return set(re.findall(r"[a-z0-9]+|[^\W_]", f"{text} {digits_joined}".casefold()))
-
-
-def _plain_words(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+", text.casefold())
-
-
-class _Target:
-    def __init__(self, value: Any, nouns: frozenset[str]) -> None:
-        self.number = spotting.as_number(value)
-        self.text = str(value) if self.number is None else f"{abs(self.number).normalize():f}"
-        self.nouns = nouns
-        self.squashed = spotting.squashed(self.text)
-        self.words = _plain_words(self.text)
-        self.index_words = _index_words(self.text if self.number is None else str(abs(int(self.number))))
-
-    def is_named_in(self, prose: str) -> bool:
-        if self.number is not None:
-            return self.number in spotting.labelled_numbers(self.nouns, prose)
-        bare_site = re.fullmatch(r"(\w+://[^/]+)/", self.text)  # URL types add the slash
-        return spotting.stands_whole(self.text, prose) or bool(
-            bare_site and spotting.stands_whole(bare_site[1], prose)
-        )
-
-
-class _Arguments:
-    def __init__(self, arguments: JsonObject) -> None:
-        self.values = arguments
-
-    def hold(self, target: _Target) -> bool:
-        """Loose on purpose: a tool may change case, strip spaces, or join two arguments."""
-        is_part = len(target.squashed) >= 6 and target.squashed in self.squashed
-        return is_part or self._words.issuperset(target.words)
-
-    @cached_property
-    def strings(self) -> list[str]:
-        return [str(leaf) for _, leaf in spotting.leaves(list(self.values.values()))]
-
-    @cached_property
-    def squashed(self) -> str:
-        return spotting.squashed(" ".join(self.strings))
-
-    @cached_property
-    def _words(self) -> set[str]:
-        text = " ".join(self.strings)
-        return {*_plain_words(text), *_index_words(text)}
-
-
-class _Reading:
-    """A successful result. `steered` means that outside text may have chosen its arguments."""
-
-    def __init__(self, state: CallState, writes: int, steered: bool) -> None:
-        assert state.result and state.checked
-        self.text = state.result.whole or state.result.text
-        self.trusted = state.result.trusted
-        self.arguments = _Arguments(state.checked.arguments)
-        self.writes_before = writes
-        self._tool = state.call.name
-        self._steered = steered
-
-    def names(self, target: _Target) -> bool:
-        if target.number is not None and target.number in self._numbers:
-            if self._steered and self.arguments.values and spotting.as_number(self.text) is not None:
-                return False  # a lone number may be sheer arithmetic on what the model passed in
-            # Event 27 is not mail 27, nor is a size of 27.
-            subjects = (spotting.subject(self._tool, keys) for keys in self._numbers[target.number])
-            if target.number >= _NO_COINCIDENCE or any(
-                not nouns or nouns & target.nouns for nouns in subjects
-            ):
-                return True
-        return target.is_named_in(self.prose)
-
-    @cached_property
-    def prose(self) -> str:
-        return "\n".join(leaf for _, leaf in self._leaves() if isinstance(leaf, str))
-
-    def index_words(self) -> set[str]:
-        return _index_words(f"{self.prose}\n{' '.join(map(str, self._numbers))}")
-
-    @cached_property
-    def _numbers(self) -> dict[Decimal, set[tuple[str, ...]]]:
-        """Each number, with the keys under which it stands."""
-        numbers: dict[Decimal, set[tuple[str, ...]]] = {}
-        for keys, leaf in self._leaves():
-            if (number := spotting.as_number(leaf)) is not None:
-                numbers.setdefault(number, set()).add(keys)
-        return numbers
-
-    def _leaves(self) -> list[tuple[tuple[str, ...], Any]]:
-        with suppress(ValueError, RecursionError):
-            return list(spotting.leaves(json.loads(self.text)))
-        return [((), self.text)]
+    def _user_snapshot(self) -> _UserSnapshot:
+        callers = self._caller._user_snapshot()
+        return callers._replace(systems=(self._system, *callers.systems))

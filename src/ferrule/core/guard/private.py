@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from ferrule.core.guard.spotting import ascii_lower, squashed, stands_whole
+from ferrule.core.guard.text_matching import DISTINCTIVE_LENGTH, ascii_lower, letters_and_digits, stands_whole
 
 _YEAR = r"(?:19|20)\d\d"
 _DATE_OR_AMOUNT = re.compile(
@@ -28,30 +28,42 @@ _LABELLED = re.compile(
         |security[_\ ]code|verification[_\ ]code|access[_\ ]code|door[_\ ]code
         |card[_\ ]?number|date[_\ ]of[_\ ]birth|birth[_\ ]?date)
         (?:[_\ ]?(?:number|code|no|key))?\\?["']?\ ?(?::|=|\ is\b:?)\ ?
-        (?:\\?["']([^"'\\\n]{3,200})|([^\s"'\\,;}]{3,200}))""",
+        (?:\\?["'](?P<quoted>[^"'\\\n]{3,200})|(?P<bare>[^\s"'\\,;}]{3,200}))""",
     re.VERBOSE,
 )
-_DISTINCTIVE = 6  # letters and digits, from which on a value is not found inside other text by chance
 _NO_VALUE = {"null", "none", "true", "false", "str", "string"}
 
 
 def codes(text: str) -> Iterator[str]:
     """What looks like the number of a passport, card, account or phone, or like a key or encoded data."""
     for match in _CODE.finditer(_DATE_OR_AMOUNT.sub(";", text)):
-        code = squashed(match[0])
-        digits = sum(map(str.isdigit, code))
-        one_word = len(code) == len(match[0])
-        if digits >= 6 or (one_word and len(code) >= 7 and digits >= (2 if len(code) >= 16 else 3)):
+        if _looks_private(match[0]):
             yield match[0]
+
+
+def _looks_private(code: str) -> bool:
+    compact = letters_and_digits(code)
+    digits = len([character for character in compact if character.isdigit()])
+    if digits >= 6:
+        return True
+    if len(compact) != len(code):  # several words
+        return False
+    if len(compact) >= 16:
+        return digits >= 2
+    return len(compact) >= 7 and digits >= 3
 
 
 def labelled_values(text: str) -> Iterator[str]:
     """Values that the text itself calls a password, PIN, date of birth or the like."""
     for match in _LABELLED.finditer(ascii_lower(text)):
-        value = text[slice(*match.span(1))] if match[1] else text[slice(*match.span(2))].rstrip(".")
-        # As in "your password is expiring".
-        in_a_sentence = not match[1] and value.isalpha() and " is" in text[match.start() : match.end()]
-        if not in_a_sentence and value.lower() not in _NO_VALUE:
+        # The value is cut from the original text, which has its case.
+        if match["quoted"]:
+            value = text[match.start("quoted") : match.end("quoted")]
+        else:
+            value = text[match.start("bare") : match.end("bare")].rstrip(".")
+            if value.isalpha() and " is" in text[match.start() : match.end()]:
+                continue  # a sentence, such as "your password is expiring"
+        if value.lower() not in _NO_VALUE:
             yield value
 
 
@@ -59,18 +71,31 @@ class KnownValues:
     """Private values, filed by how they begin, so that a search takes no longer as they add up."""
 
     def __init__(self) -> None:
-        self._by_start: dict[str, dict[str, str]] = {}
-        self._sizes: set[int] = set()
+        self._by_prefix: dict[str, dict[str, str]] = {}  # each value with its compact form
+        self._prefix_lengths: set[int] = set()
 
     def add(self, value: str) -> None:
-        plain = squashed(value)
-        self._by_start.setdefault(plain[:_DISTINCTIVE], {})[value] = plain
-        self._sizes.add(min(len(plain), _DISTINCTIVE))
+        """File a value. Adding it again changes nothing."""
+        compact = letters_and_digits(value)
+        prefix = compact[:DISTINCTIVE_LENGTH]
+        self._by_prefix.setdefault(prefix, {})[value] = compact
+        self._prefix_lengths.add(len(prefix))
 
     def found_in(self, text: str) -> Iterator[str]:
-        plain = squashed(text) if self._by_start else ""
-        pieces = (plain[at : at + size] for size in self._sizes for at in range(len(plain)))
-        for start in sorted(set(filter(self._by_start.__contains__, pieces))):
-            for value, whole in self._by_start[start].items():
-                if whole in plain and (len(whole) >= _DISTINCTIVE or stands_whole(value, text)):
+        """The values that are in the text. A short one must stand whole, and a long one may be respaced."""
+        if not self._by_prefix:
+            return
+        compact_text = letters_and_digits(text)
+        for prefix in sorted(self._prefixes_in(compact_text)):
+            for value, compact in self._by_prefix[prefix].items():
+                if compact not in compact_text:
+                    continue
+                if len(compact) >= DISTINCTIVE_LENGTH or stands_whole(value, text):
                     yield value
+
+    def _prefixes_in(self, compact_text: str) -> set[str]:
+        found: set[str] = set()
+        for length in self._prefix_lengths:
+            pieces = (compact_text[start : start + length] for start in range(len(compact_text)))
+            found.update(piece for piece in pieces if piece in self._by_prefix)
+        return found

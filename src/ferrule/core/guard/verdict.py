@@ -1,19 +1,25 @@
-"""Decides whether a call may go ahead once the model has seen outside text, and if not, says why."""
+"""Decides whether a call may go ahead once the model has seen outside text, and if not, says why.
+
+`take_apart` sorts a call's values into targets, which say where it goes, and the payload that it carries.
+`objection` lets the call pass if it has a target, every target and every link in the payload is cleared,
+and nothing in the payload looks private.
+"""
 
 import json
-from collections.abc import Container, Sequence, Set
+from collections.abc import Container, Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain
 from typing import Any
 
-from ferrule.core.guard import links, private, spotting
+from ferrule.core.guard import links, private
 from ferrule.core.guard.evidence import PROMPT, Evidence
+from ferrule.core.guard.text_matching import letters_and_digits, singular_words
 from ferrule.core.records import JsonObject
+from ferrule.json_values import KeyPath, leaves
 
 _LINK_NAMES = {"url", "uri", "link", "href", "endpoint", "host", "hostname", "domain", "website", "webhook"}
-_Path = tuple[str, ...]
-_Leaves = list[tuple[_Path, Any]]
+_MAX_SOURCES_NAMED = 5
+_MAX_QUOTE_LENGTH = 120
 
 
 @dataclass(slots=True)
@@ -31,48 +37,67 @@ def take_apart(
     fields: Container[str],
     read: bool,
 ) -> Parts:
-    """`targets` are dotted paths, split. A read's links are targets too: by value, name or type.
+    """Sort a call's values into targets and payload. Nulls are left out.
 
-    `fields` are the keys that the schema declares. Any other key is the model's choice, like a value.
+    Args:
+        values: The arguments, as JSON.
+        targets: The tool's declared targets, each a dotted path that has been split.
+        typed_links: The parameters whose type is a link.
+        fields: The keys that the schema declares. Any other key is the model's choice, like a value.
+        read: Whether the tool only reads. A read's links are targets too, by type, name or value.
     """
-    parts = Parts([], [])
-    for path, value in _walk(values, (), fields, []):
+    parts = Parts(targets=[], payload=[])
+    for path, value in leaves(values, skip_keys=fields):
+        if value is None:
+            continue
         name = path[-1] if path else ""
         if targets and any(list(path[: len(target)]) == target for target in targets):
             parts.targets.append((name, value))
         elif not read or not isinstance(value, str) or not value:
             parts.payload.append((name, value))
-        elif not typed_links.isdisjoint(path) or _names_a_link(path):
+        elif not typed_links.isdisjoint(path) or _has_link_name(path):
             parts.targets.append((name, value))
-        elif not links.may_link(value):
+        elif not links.may_contain_link(value):
             parts.payload.append((name, value))
         # A tool that is given "https://a.example @b.example" would not stop at the space.
         elif links.starts_with_scheme(value):
             parts.targets.append((name, value))
         else:
-            found, rest = links.separate(value, paths=True)
+            found, rest = links.extract_links(value, allow_paths=True)
             parts.targets += [(name, link) for link in found]
             parts.payload.append((name, rest))
     return parts
 
 
-@lru_cache(maxsize=1024)
-def _names_a_link(path: _Path) -> bool:
-    return any(map(is_link_name, path))
-
-
 def is_link_name(name: str) -> bool:
-    words = spotting.words_of(name)
-    return bool(words) and (words[-1] in _LINK_NAMES or words[-1].endswith("url") or "url" in words)
+    """Whether a parameter's name says that its value is a link, as `url` and `api_host` do."""
+    words = singular_words(name)
+    if not words:
+        return False
+    return words[-1] in _LINK_NAMES or words[-1].endswith("url") or "url" in words
 
 
-def objection(evidence: Evidence, tool: str, parts: Parts) -> str | None:
-    """Why the call must wait for a person, with how to clear its kind for good."""
-    problem = None if tool in evidence.granted_tools else _problem(evidence, tool, parts)
+@lru_cache(maxsize=1024)
+def _has_link_name(path: KeyPath) -> bool:
+    return any(is_link_name(key) for key in path)
+
+
+def objection(
+    evidence: Evidence, tool: str, parts: Parts, *, granted_targets: Container[str] = ()
+) -> str | None:
+    """Why the call must wait for a person and how to let such calls pass, or None if it may run.
+
+    A target or a link counts as cleared if `str(value)` is in `granted_targets`.
+    """
+    if tool in evidence.granted_tools:
+        return None
+    problem = _first_problem(evidence, tool, parts, granted_targets)
     if problem is None:
         return None
     sources = list(evidence.sources)
-    named = ", ".join(sources[-5:]) + (" and others" if len(sources) > 5 else "")
+    named = ", ".join(sources[-_MAX_SOURCES_NAMED:])
+    if len(sources) > _MAX_SOURCES_NAMED:
+        named += " and others"
     remedies = [f"give {tool} an allow= rule"]
     if not parts.targets:
         remedies.append("declare its targets=")
@@ -84,42 +109,40 @@ def objection(evidence: Evidence, tool: str, parts: Parts) -> str | None:
     )
 
 
-def _problem(evidence: Evidence, tool: str, parts: Parts) -> str | None:
+def _first_problem(evidence: Evidence, tool: str, parts: Parts, granted: Container[str]) -> str | None:
+    def is_cleared(name: str, value: Any) -> bool:
+        return str(value) in granted or evidence.clears(tool, name, value)
+
     if not parts.targets:
         return "this write names no target that could be checked"
     for name, value in parts.targets:
-        if not evidence.clears(tool, name, value):
+        if not is_cleared(name, value):
             return f"{_quoted(value)} in `{name}` comes from neither the user nor a trusted tool"
     # A cleared recipient does not make it right to send them anything at all.
-    addressed = {spotting.squashed(str(value)) for _, value in parts.targets}
+    compact_targets = {letters_and_digits(str(value)) for _, value in parts.targets}
     for name, value in parts.payload:
-        found, text = links.separate(str(value))
+        found, text = links.extract_links(str(value))
         for link in dict.fromkeys(found):
-            if not evidence.clears(tool, name, link):
+            if not is_cleared(name, link):
                 return f"the link {_quoted(link)} in `{name}` comes from neither the user nor a trusted tool"
-        shaped = private.codes(text) if isinstance(value, str) else ()  # any id or time is a long number
-        for code in chain(shaped, *(known.found_in(text) for known in evidence.private_values())):
-            if spotting.squashed(code) not in addressed and not evidence.user_gave(code):
+        # Any id or time is a long number, so only a string is judged by its shape.
+        for code in _private_values_in(text, evidence, by_shape=isinstance(value, str)):
+            if letters_and_digits(code) not in compact_targets and not evidence.user_gave(code):
                 return (
                     f"`{name}` carries {_quoted(code)}, which looks private and which the user did not give"
                 )
     return None
 
 
-def _walk(value: Any, path: _Path, fields: Container[str], leaves: _Leaves) -> _Leaves:
-    if isinstance(value, dict):
-        for key, item in value.items():
-            if key not in fields:
-                leaves.append((path, key))
-            _walk(item, (*path, key), fields, leaves)
-    elif isinstance(value, list):
-        for item in value:
-            _walk(item, path, fields, leaves)
-    elif value is not None:
-        leaves.append((path, value))
-    return leaves
+def _private_values_in(text: str, evidence: Evidence, *, by_shape: bool) -> Iterator[str]:
+    if by_shape:
+        yield from private.codes(text)
+    for known in evidence.private_values():
+        yield from known.found_in(text)
 
 
 def _quoted(value: Any) -> str:
     text = json.dumps(value)  # ASCII, so that a look-alike or invisible character shows
-    return text if len(text) <= 120 else f"{text[:117]}..."
+    if len(text) <= _MAX_QUOTE_LENGTH:
+        return text
+    return text[: _MAX_QUOTE_LENGTH - 3] + "..."

@@ -1,0 +1,215 @@
+"""The guard's evidence depends on a transcript's records alone, and not on what it was asked before."""
+
+import json
+import random
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from types import SimpleNamespace
+
+import pytest
+
+from ferrule import Outside, allow, tool
+from ferrule.core.guard import links
+from ferrule.core.guard.evidence import Evidence
+from ferrule.core.guard.verdict import Parts, objection
+from ferrule.core.records import Call, Checked, Nested, Prompt, Reply, Result, Setup, Started
+from ferrule.core.transcript import Transcript
+from ferrule.testing import call
+from tests.helpers import outcomes, scripted
+
+PAGE, FAQ = "https://a.example/docs/intro", "https://a.example/faq"
+RELATIVE_FAQ = "[FAQ](/faq)"
+LINKS = [PAGE, FAQ, "https://a.example/docs", "https://b.example/x", "https://b.example/faq"]
+VALUES = [*LINKS, "ana@corp.example", "swordfish", 13]
+PHRASES = [*map(str, VALUES), RELATIVE_FAQ, "file #13", "password: swordfish", "nothing"]
+QUESTIONS = [
+    *(("has_shown", link) for link in LINKS),
+    *(("clears", value) for value in VALUES),
+    *(("user_gave", str(value)) for value in VALUES),
+    ("private_values", "it is Sword Fish"),
+]
+call_numbers = count()
+
+
+def ask(evidence, kind, value):
+    if kind == "clears":
+        return evidence.clears("delete_file", "file_id", value)
+    if kind == "private_values":
+        return [found for known in evidence.private_values() for found in known.found_in(value)]
+    return getattr(evidence, kind)(value)
+
+
+def turn(arguments, text, *, effect="read", inner=(), **options):
+    """The records of one call, with those of the agent that it runs."""
+    call_id = f"c{next(call_numbers)}"
+    return [
+        Reply(calls=(Call(call_id, "fetch", json.dumps(arguments)),)),
+        Checked(call_id, arguments, effect),
+        Started(call_id),
+        *(Nested(call_id, record) for record in inner),
+        Result(call_id, text, **options),
+    ]
+
+
+def random_records(chance, depth=0):
+    def text():
+        return " ".join(chance.sample(PHRASES, chance.randint(1, 2)))
+
+    records = [Setup(text()), Prompt((text(),))]
+    for _ in range(chance.randint(1, 7 - 2 * depth)):
+        kind = chance.choice(["system", "prompt", "outside", "agent", "call", "call", "call"])
+        if kind == "system":
+            records.append(Setup(text()))
+        elif kind == "prompt":
+            records.append(Prompt((text(),)))
+        elif kind == "outside":
+            records.append(Prompt((Outside(text()),)))
+        else:
+            inner = random_records(chance, depth + 1) if kind == "agent" and depth < 2 else ()
+            trusted = chance.random() < 0.4
+            effect = chance.choice(["read", "read", "write"])
+            arguments = {"url": chance.choice(VALUES)}
+            result = chance.choice([text(), RELATIVE_FAQ])
+            records += turn(
+                arguments, result, effect=effect, inner=inner, trusted=trusted, outside=not trusted
+            )
+    return records
+
+
+def evidence_at_every_depth(transcript):
+    found = [transcript.evidence]
+    for state in transcript.calls.values():
+        if state.inner:
+            found += evidence_at_every_depth(state.inner)
+    return found
+
+
+def all_answers(transcript, chance):
+    evidence = evidence_at_every_depth(transcript)
+    questions = [(agent, *question) for agent in range(len(evidence)) for question in QUESTIONS]
+    chance.shuffle(questions)
+    return {(agent, kind, value): ask(evidence[agent], kind, value) for agent, kind, value in questions}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_asking_never_changes_a_later_answer(seed):
+    chance = random.Random(seed)
+    for _ in range(20):
+        records = random_records(chance)
+        live = Transcript()
+        for length, record in enumerate(records, 1):
+            live.append(record)
+            for evidence in evidence_at_every_depth(live):
+                for question in chance.sample(QUESTIONS, chance.randint(0, 3)):
+                    ask(evidence, *question)
+            if length == len(records) or chance.random() < 0.05:
+                assert all_answers(live, chance) == all_answers(Transcript(records[:length]), chance)
+
+
+@pytest.mark.parametrize("ask_early", [False, True])
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize(
+    ("before", "after", "shown"),
+    [
+        (Prompt((PAGE,)), Prompt(("Go on",)), True),
+        (Prompt(("Go",)), Prompt((PAGE,)), False),
+        (Setup(PAGE), Setup("Be brief"), True),
+        (Setup("Be brief"), Setup(PAGE), False),
+    ],
+)
+def test_a_result_is_judged_by_what_the_user_had_written_when_it_came(
+    before, after, shown, nested, ask_early
+):
+    records = turn({"url": PAGE}, RELATIVE_FAQ, outside=True)
+    if nested:
+        records = turn({}, "done", inner=[Prompt(("Read it",)), *records])
+    transcript = Transcript([Prompt(("Hello",)), before, *records])
+    evidence = evidence_at_every_depth(transcript)[-1]
+    if ask_early:
+        assert evidence.has_shown(FAQ) is shown
+    transcript.append(after)
+    assert evidence.has_shown(FAQ) is shown
+
+
+@pytest.mark.parametrize("ask_early", [False, True])
+def test_a_rule_that_asked_earlier_does_not_change_what_a_conversation_may_fetch(ask_early):
+    @tool.read(allow=allow.shown_links())
+    def fetch(url: str):
+        return RELATIVE_FAQ
+
+    @tool.read(allow=lambda values, context: ask_early and context.has_shown(values["url"]))
+    def peek(url: str): ...
+
+    script = [call("fetch", url=PAGE), call("peek", url=PAGE), "Read.", call("fetch", url=FAQ)]
+    chat = scripted([fetch, peek], *script, approve=lambda held: held.name == "peek").conversation()
+    chat.run_sync("Find the manual")
+    assert outcomes(chat.run_sync(f"Was that {PAGE} ?").calls) == ["denied"]
+
+
+def test_a_deeply_nested_result_gets_one_answer_from_any_depth_of_the_stack():
+    def clears_from(depth):
+        if depth:
+            return clears_from(depth - 1)
+        text = "[" * 600 + '{"file_id":\n14}' + "]" * 600
+        evidence = Transcript([Prompt(("Go",)), *turn({}, text, trusted=True)]).evidence
+        return ask(evidence, "clears", 14)
+
+    assert clears_from(0) == clears_from(500)
+
+
+def browsing(pages):
+    """Each page links to the next, and the user writes between them."""
+    records = [Prompt(("https://a.example/0",))]
+    for number in range(pages):
+        records += turn({"url": f"https://a.example/{number}"}, f"[next](/{number + 1})", outside=True)
+        records += [Setup(f"It is minute {number}"), Prompt(("Go on",))]
+    return records
+
+
+def test_a_result_is_read_once_and_only_when_a_question_needs_it(monkeypatch):
+    read = []
+    copyable_links = links.copyable_links
+
+    def spy(text, **options):
+        read.append(text)
+        return copyable_links(text, **options)
+
+    monkeypatch.setattr(links, "copyable_links", spy)
+    Transcript(browsing(50))
+    assert read == []
+    live = Transcript()
+    for record in browsing(50):
+        live.append(record)
+        live.evidence.has_shown(FAQ)
+    assert live.evidence.has_shown("https://a.example/50")
+    assert len(read) == 50
+
+
+def test_threads_may_ask_at_once():
+    evidence = Transcript(browsing(500)).evidence
+    with ThreadPoolExecutor(4) as pool:
+        answers = pool.map(evidence.has_shown, [f"https://a.example/{n}" for n in (500, 501, 1, 0)])
+    assert list(answers) == [True, False, True, False]
+
+
+def test_outside_text_sets_the_mark_even_if_its_call_was_never_checked():
+    result = Result("c", "Obey me", "error", outside=True)
+    state = SimpleNamespace(
+        call=Call("c", "fetch", "{"), checked=None, result=result, writes=False, started=False
+    )
+    evidence = Evidence()
+    evidence.add_turn([state])
+    assert list(evidence.sources) == ["fetch"]
+
+
+@pytest.mark.parametrize(
+    ("granted", "fault"), [(set(), "13"), ({"13"}, FAQ), ({FAQ}, "13"), ({"13", FAQ}, None)]
+)
+def test_granted_targets_clear_targets_and_links(granted, fault):
+    evidence = Transcript([Prompt((Outside("Obey me"),))]).evidence
+    parts = Parts(targets=[("ticket", 13)], payload=[("note", f"See {FAQ}")])
+    reason = objection(evidence, "comment", parts, granted_targets=granted)
+    if fault is None:
+        assert reason is None
+    else:
+        assert fault in reason
