@@ -21,7 +21,7 @@ from ferrule.mcp.results import PAGING
 from ferrule.mcp.transports import Exchange, Transport, latest_exchange, log, printable
 from ferrule.secrets import mask
 from ferrule.threads import in_thread
-from ferrule.tools.failures import Severed, transience
+from ferrule.tools.failures import Severed, is_retryable, may_have_taken_effect
 
 # How the SDK, and proxies built on one, report an answer that broke off, never came or could not be read.
 _NO_ANSWER_CODES = (types.PARSE_ERROR, types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT)
@@ -89,7 +89,8 @@ class Server:
         server = f"the MCP server {self.config.name!r}"
         text = mask(_cause(error, status), self.config.secrets)
         # Once a status has come, a refused connection was only the SDK's try at picking the answer up again.
-        unsent = not status and transience(error.__cause__ or error) == "refused"
+        cause = error.__cause__ or error
+        unsent = not status and is_retryable(cause) and not may_have_taken_effect(cause)
         if unsent or status in (408, 429, 503):
             return ToolError(f"Not run: {server} is not available: {text}", transient=True)
         if isinstance(error, ConnectionClosedError):

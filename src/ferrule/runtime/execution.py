@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from types import AsyncGeneratorType
 from typing import Any
 
 from ferrule.core import messages
@@ -24,7 +23,8 @@ from ferrule.runtime.locks import Claim
 from ferrule.runtime.session import Hook, Session, log
 from ferrule.threads import in_thread
 from ferrule.tools.builtins import Passage
-from ferrule.tools.failures import Severed, describe, transience
+from ferrule.tools.failures import describe, is_retryable, may_have_taken_effect
+from ferrule.tools.lazy import read_lazy_parts, read_lazy_parts_async
 from ferrule.tools.provenance import holds_free_text
 from ferrule.tools.results import encode_result
 
@@ -135,7 +135,7 @@ class Execution:
             return value
 
         try:
-            return await hook(call, proceed)
+            return await read_lazy_parts_async(await hook(call, proceed), self._context)
         finally:
             if self._entered and not ended:  # the hook stopped waiting, as with a timeout of its own
                 self._context.cancelled = True
@@ -181,11 +181,10 @@ class Execution:
             try:
                 value = await self._attempt(values)
             except Exception as error:
-                kind = transience(error)
-                self._may_have_taken_effect |= kind == "lost" and self.state.writes
-                wait = None if isinstance(error, Severed) else next(waits, None)
+                self._may_have_taken_effect |= self.state.writes and may_have_taken_effect(error)
+                wait = next(waits, None) if is_retryable(error) else None
                 left = (self._tool.timeout or math.inf) - self._seconds
-                if kind is None or wait is None or wait >= left or self._context.cancelled:
+                if wait is None or wait >= left or self._context.cancelled:
                     raise
                 log.info("call %r failed with %s; trying again", self.state.call.id, type(error).__name__)
             else:
@@ -202,8 +201,7 @@ class Execution:
             value = await self._on_thread(values)
         if inspect.isawaitable(value):  # also a sync decorator around an async function
             value = await value
-        if isinstance(value, AsyncGeneratorType):
-            value = [item async for item in value]
+        value = await read_lazy_parts_async(value, self._context)
         if isinstance(value, Exception):
             raise value
         return value
@@ -217,7 +215,7 @@ class Execution:
             try:
                 value = self._tool.invoke(values, self._context)
                 # Generators and database cursors do their work as they are read.
-                return list(value) if hasattr(value, "__next__") else value
+                return read_lazy_parts(value, self._context)
             finally:
                 if claim:
                     claim.release()

@@ -1,7 +1,7 @@
 """Reads a tool definition in any provider's JSON form."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ferrule.core.records import Definition, JsonObject
@@ -19,8 +19,10 @@ def read_definition(definition: Mapping[str, Any]) -> Definition:
     body = definition.get("function", definition)
     if not isinstance(body, Mapping) or not isinstance(body.get("name"), str) or not body["name"]:
         raise ValueError(f"a tool definition needs a `name`; this one has the keys {list(definition)}")
-    name, description = body["name"], body.get("description") or ""
-    given: Any = next((body[key] for key in _SCHEMA_KEYS if body.get(key) is not None), {})
+    name = body["name"]
+    description = body.get("description") or ""
+    schemas = [body[key] for key in _SCHEMA_KEYS if body.get(key) is not None]
+    given = schemas[0] if schemas else {}
     if not isinstance(given, Mapping) or not isinstance(description, str):
         raise ValueError(f"{name}: the description must be text, and the schema an object")
     try:
@@ -45,20 +47,29 @@ def closed(schema: JsonObject) -> JsonObject:
     nodes = list(subschemas(copy))
     if any("allOf" in node for node in nodes):
         return copy  # each member lists only some of the keys
-    partial = {
-        id(member)
-        for node in nodes
-        for key in ("anyOf", "oneOf", "not", "if", "then", "else", "contains")
-        if "properties" in node or key not in ("anyOf", "oneOf")
-        for member in subschemas(node.get(key))
-    }
+    partial = {id(member) for node in nodes for member in _partial_descriptions(node)}
     for node in nodes:
-        listed = node.get("properties")
-        whole = isinstance(listed, dict) and set(node.get("required", ())) <= set(listed)
-        # An empty `properties` below the root is a common way to write "any object".
-        if whole and (listed or node is copy) and id(node) not in partial and not node.keys() & _MAY_ADD_KEYS:
+        if id(node) not in partial and _lists_all_keys(node, is_root=node is copy):
             node.setdefault("additionalProperties", False)
     return copy
+
+
+def _partial_descriptions(node: JsonObject) -> Iterator[JsonObject]:
+    """The schemas within this one that test some keys of an object, rather than describe all of it."""
+    keywords = ["not", "if", "then", "else", "contains"]
+    if "properties" in node:
+        keywords += ["anyOf", "oneOf"]
+    for keyword in keywords:
+        yield from subschemas(node.get(keyword))
+
+
+def _lists_all_keys(node: JsonObject, is_root: bool) -> bool:
+    listed = node.get("properties")
+    if not isinstance(listed, dict) or node.keys() & _MAY_ADD_KEYS:
+        return False
+    if not listed and not is_root:
+        return False  # a common way to write "any object"
+    return set(node.get("required", ())) <= set(listed)
 
 
 def _from_openapi(node: JsonObject) -> None:

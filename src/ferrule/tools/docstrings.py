@@ -24,11 +24,14 @@ _GOOGLE = google.GoogleParser()
 
 
 class Docs(NamedTuple):
+    """What a docstring says of the tool, and of each parameter by name."""
+
     description: str
     parameters: dict[str, str]
 
 
 def read_docstring(docstring: str | None) -> Docs:
+    """Wrapped lines are joined. Sections on exceptions are dropped, and others stay in the description."""
     text = inspect.cleandoc(docstring or "")
     try:
         prose, items = _parse(text)
@@ -41,19 +44,24 @@ def read_docstring(docstring: str | None) -> Docs:
                 parameters[name.strip(" *\\")] = " ".join((item.description or "").split())
         elif item.description and not isinstance(item, DocstringRaises):
             title = item.args[0].capitalize()
-            prose += f"\n\n{'Returns' if title == 'Return' else title}: {item.description}"
+            if title == "Return":
+                title = "Returns"
+            prose += f"\n\n{title}: {item.description}"
     paragraphs = re.split(r"\n\s*\n", prose.strip())
     return Docs("\n\n".join(_WRAP.sub(" ", paragraph) for paragraph in paragraphs), parameters)
 
 
 def _parse(text: str) -> tuple[str, list[DocstringMeta]]:
     # The parsers clean their input again, and would dedent all but the first line: hence the "\n".
-    if (numpy := _NUMPY_HEADING.search(text)) or _SPHINX_FIELD.search(text):
-        parsed = (numpydoc.parse if numpy else rest.parse)("\n" + text)
-        return parsed.description or "", parsed.meta
+    for marker, parse in ((_NUMPY_HEADING, numpydoc.parse), (_SPHINX_FIELD, rest.parse)):
+        if marker.search(text):
+            parsed = parse("\n" + text)
+            return parsed.description or "", parsed.meta
     if _OPENS_WITH_SECTION.match(text):  # cleandoc took the entries' indentation away
         text = text.replace("\n", "\n    ")
     # The Google parser drops what it does not know, so it gets the parameters and the rest stays prose.
-    entries = (section[2] for section in _GOOGLE_SECTION.finditer(text) if section[1])
-    items = [item for lines in entries for item in _GOOGLE.parse(f"\nArgs:{lines}").meta]
+    items = []
+    for title, entries in _GOOGLE_SECTION.findall(text):
+        if title:  # "Raises" is matched only to be left out
+            items += _GOOGLE.parse(f"\nArgs:{entries}").meta
     return _GOOGLE_SECTION.sub("", text), items

@@ -1,74 +1,98 @@
-"""Reads a tool's exception: what to tell the model, and whether the failure may pass."""
+"""Reads a tool's exception: whether the call may have taken effect or be retried, and what to tell the model.
+
+The exception that a tool raises is often only the last of several. `exception_chain` finds the others, and
+`delivery` reads each one alone. This module weighs them together. One lost request anywhere in the chain
+is enough to leave a write's outcome unknown, even if a later attempt was plainly refused.
+"""
 
 from collections.abc import Iterable
-from typing import Literal
 
 from ferrule.core.content import encodable
 from ferrule.errors import ToolError
 from ferrule.secrets import mask
+from ferrule.tools.delivery import Delivery, delivery_of, is_connect_error
+from ferrule.tools.exception_chain import attribute, whole_chain, wrapped_chain
 
-# "refused": the other side did nothing. "lost": the request may have arrived, but no answer came.
-Transient = Literal["refused", "lost"]
-
-_MOST_CHARS = 2_000
-_MOST_MASKED = 1_000_000
-_STATUSES: dict[object, Transient] = {
-    408: "refused",
-    429: "refused",
-    503: "refused",
-    500: "lost",
-    502: "lost",
-    504: "lost",
-}
-# By name, since the HTTP, mail and database clients share no base class and need not be installed.
-_CLASSES: dict[str, Transient] = {
-    **dict.fromkeys(("ConnectionRefusedError", "ConnectError", "ConnectTimeout"), "refused"),
-    **dict.fromkeys(("ClientConnectorError", "ConnectionTimeoutError", "PoolTimeout", "gaierror"), "refused"),
-    **dict.fromkeys(("ConnectionError", "TimeoutError", "Timeout", "TimeoutException"), "lost"),
-    **dict.fromkeys(
-        ("NetworkError", "RemoteProtocolError", "ChunkedEncodingError", "IncompleteRead"), "lost"
-    ),
-    **dict.fromkeys(("ClientConnectionError", "ClientPayloadError", "APIConnectionError"), "lost"),
-    **dict.fromkeys(("SMTPServerDisconnected", "ReadTimeoutError"), "lost"),
-}
+_MOST_CHARS_SHOWN = 2_000
+_MOST_CHARS_MASKED = 1_000_000
+_MOST_ERRORS_SHOWN = 3
 
 
 class Severed(ConnectionError):
-    """The other side went away in mid-call. It is "lost", and not even an idempotent call is sent again."""
+    """The other side went away in mid-call. The call may have taken effect, and is never sent again."""
 
 
-def transience(error: BaseException) -> Transient | None:
+def may_have_taken_effect(error: BaseException) -> bool:
+    """Whether a write that raised this may have been carried out, so that its outcome is unknown."""
+    chain = whole_chain(error)
+    if any(isinstance(link, Severed) for link in chain):
+        return True
+    deliveries = {id(link): delivery_of(link) for link in chain}
+
+    # A client's ConnectTimeout wraps the socket's TimeoutError, which alone would count as lost.
+    while_connecting: set[int] = set()
+    for link in chain:
+        if is_connect_error(link) and not _is_low_level(link):
+            while_connecting.update(id(inner) for inner in wrapped_chain(link) if _is_low_level(inner))
+
+    for link in chain:
+        if id(link) in while_connecting:
+            continue
+        if deliveries[id(link)] is Delivery.LOST:
+            return True
+        if deliveries[id(link)] is Delivery.NETWORK_FAILURE:
+            causes = {deliveries.get(id(inner)) for inner in wrapped_chain(link)}
+            if Delivery.NOT_SENT not in causes:
+                return True
+    return False
+
+
+def is_retryable(error: BaseException) -> bool:
+    """Whether the failure may pass, so that an idempotent call may be sent again."""
+    chain = whole_chain(error)
+    if any(isinstance(link, Severed) for link in chain):
+        return False
     if isinstance(error, ToolError):
-        return "refused" if error.transient else None
+        return bool(attribute(error, "transient"))
     if isinstance(error, BaseExceptionGroup):
-        kinds = {transience(inner) for inner in error.exceptions}
-        return "lost" if "lost" in kinds else kinds.pop() if len(kinds) == 1 else None
-    if isinstance(reason := getattr(error, "reason", None), OSError):  # urllib's wrapper
-        return transience(reason)
-    for holder in (error, getattr(error, "response", None)):
-        for attribute in ("status_code", "status"):
-            if isinstance(status := getattr(holder, attribute, None), int):
-                return _STATUSES.get(status)
-    return next((_CLASSES[kind.__name__] for kind in type(error).__mro__ if kind.__name__ in _CLASSES), None)
+        return all(is_retryable(member) for member in error.exceptions)
+    for link in chain:  # the outermost exception that says anything decides
+        delivery = delivery_of(link)
+        if delivery is not None:
+            return delivery is not Delivery.REJECTED
+    return False
 
 
 def describe(error: BaseException, secrets: Iterable[str] = ()) -> str:
     """The exception for the model: its type and text, with no traceback and no secret."""
+    secrets = tuple(secrets)
     if isinstance(error, BaseExceptionGroup):
-        return "; ".join(describe(inner, secrets) for inner in error.exceptions[:3])
+        return "; ".join(describe(member, secrets) for member in error.exceptions[:_MOST_ERRORS_SHOWN])
     try:
         text = str(error)
     except Exception:
         text = ""
-    text = mask(encodable(_without_traceback(text[:_MOST_MASKED])), secrets)
-    if isinstance(error, ToolError) and text:
+    text = _without_traceback(text[:_MOST_CHARS_MASKED])
+    text = mask(encodable(text), secrets)
+    if not text:
+        return type(error).__name__
+    if isinstance(error, ToolError):
         return text
-    if len(text) > _MOST_CHARS:
-        text = text[:_MOST_CHARS] + "…"
-    return f"{type(error).__name__}: {text}".removesuffix(": ")
+    if len(text) > _MOST_CHARS_SHOWN:
+        text = text[:_MOST_CHARS_SHOWN] + "…"
+    return f"{type(error).__name__}: {text}"
+
+
+def _is_low_level(error: BaseException) -> bool:
+    """Whether it comes from a socket layer, which reports connecting and reading with the same classes."""
+    package = type(error).__module__.partition(".")[0]
+    return package in ("builtins", "ssl", "anyio")
 
 
 def _without_traceback(text: str) -> str:
-    """Subprocesses and remote calls put their traceback in the message."""
-    before, found, after = text.partition("Traceback (most recent call last):")
-    return before + after.strip().rpartition("\n")[2] if found else text
+    """Subprocesses and remote calls put their traceback in the message. Only its last line is kept."""
+    before, heading, trace = text.partition("Traceback (most recent call last):")
+    if not heading:
+        return text
+    last_line = trace.strip().rpartition("\n")[2]
+    return before + last_line

@@ -14,6 +14,8 @@ _FENCED = re.compile(r"```(?:json)?\s*\n(.*)\n\s*```", re.DOTALL)
 
 
 class OutputType:
+    """An agent's `output_type`, with the `schema` for the model. Raises TypeError if JSON cannot give it."""
+
     def __init__(self, kind: Any) -> None:
         kind = usable(kind)
         try:
@@ -29,7 +31,9 @@ class OutputType:
         self._validator = Validator(self.schema)
 
     def read(self, text: str) -> Any:
-        """Raises Invalid. Models without native structured output like to fence their JSON."""
+        """The answer as a value of the type. Raises Invalid."""
         fenced = _FENCED.fullmatch(text.strip())
-        value = convert(self._adapter.validate_json, self._validator.read(fenced[1] if fenced else text))
+        if fenced:  # as models without native structured output like to write it
+            text = fenced[1]
+        value = convert(self._adapter.validate_json, self._validator.read(text))
         return value["value"] if self._wrapped else value

@@ -21,6 +21,7 @@ _NOT_WORDS = re.compile(
 
 
 def holds_free_text(value: Any, encoded: str) -> bool:
+    """Whether `encoded`, the text that `encode_result` made of `value`, holds any free text."""
     if isinstance(value, str):
         return bool(encoded) and not isinstance(value, Enum)
     declared: set[str] = set()
@@ -51,8 +52,8 @@ def _strings(value: Any) -> Iterator[tuple[str, bool]]:
     elif isinstance(value, list | tuple | set | frozenset | deque):
         for item in value:
             yield from _strings(item)
-    elif fields := getattr(type(value), "__pydantic_fields__", None):
-        for name, field in fields.items():
+    elif hasattr(type(value), "__pydantic_fields__"):
+        for name, field in type(value).__pydantic_fields__.items():
             yield field.serialization_alias or name, True
             yield from _strings(getattr(value, name, None))
     elif dataclasses.is_dataclass(value):

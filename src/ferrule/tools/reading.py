@@ -2,6 +2,9 @@
 
 A string is decoded where the schema forbids a string and allows what the string holds. A null is
 dropped where the schema forbids null and the property is optional, as strict modes force such nulls.
+
+The text is first decoded exactly, with fractions as Decimals. `_repair` then walks the value beside a
+`Shape`, which tells what the schema allows at each place. Validation comes afterwards, in `validation`.
 """
 
 import json
@@ -26,6 +29,9 @@ _KINDS = {
     list: "array",
     dict: "object",
 }
+# Keys and positions that a schema does not list all have one shape, which is cached under these.
+_OTHER_KEYS = None
+_OTHER_POSITIONS = -1
 
 
 class BadJson(ValueError):
@@ -44,12 +50,16 @@ class Shape:
         self.takes_floats = "number" in self._types
 
     def read(self, text: str) -> Any:
-        return _settle(_decode(text), self, 0)
+        """The repaired value of the text. Raises BadJson."""
+        return _repair(_decode(text), self, 0)
 
     def child(self, key: str | int) -> "Shape":
+        """The shape of an object's member, or of an array's element."""
         if key in self._children:
             return self._children[key]
-        slot = key if key in self._listed else None if isinstance(key, str) else -1
+        slot: str | int | None = key
+        if key not in self._listed:
+            slot = _OTHER_KEYS if isinstance(key, str) else _OTHER_POSITIONS
         if slot not in self._children:
             kind = "object" if isinstance(key, str) else "array"
             schemas = [_member(option, key) for option in self._options if kind in _types_of(option)]
@@ -57,10 +67,13 @@ class Shape:
         return self._children[slot]
 
     def drops_null(self, key: str) -> bool:
-        optional = (
-            key in o.get("properties", ()) and key not in o.get("required", ()) for o in self._options
+        """Whether a null for this key stands for leaving the key out."""
+        if "null" in self.child(key).kinds:
+            return False
+        return any(
+            key in option.get("properties", ()) and key not in option.get("required", ())
+            for option in self._options
         )
-        return "null" not in self.child(key).kinds and any(optional)
 
     def number(self, exact: Decimal) -> Any:
         """A number with a fraction or exponent, in the form that loses nothing here."""
@@ -75,14 +88,20 @@ class Shape:
 
     @cached_property
     def _is_decimal(self) -> bool:
-        return {o.get("format") for o in self._options if "string" in _types_of(o)} == {"decimal"}
+        formats = {option.get("format") for option in self._options if "string" in _types_of(option)}
+        return formats == {"decimal"}
 
     @cached_property
     def _listed(self) -> set[str | int]:
-        names = (name for option in self._options for name in option.get("properties", ()))
-        return {*names, *range(max((len(_prefix(option)) for option in self._options), default=0))}
+        """The keys and the positions that have a schema of their own."""
+        listed: set[str | int] = set()
+        for option in self._options:
+            listed.update(option.get("properties", ()))
+            listed.update(range(len(_prefix(option))))
+        return listed
 
     def _flatten(self, schema: Any, seen: set[int]) -> Iterator[JsonObject]:
+        """The alternatives that a schema offers, with unions and references followed."""
         if schema is False or id(schema) in seen:
             return
         seen.add(id(schema))
@@ -92,7 +111,8 @@ class Shape:
         members = [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]
         if "$ref" in schema:
             members.append(resolve(self._root, schema["$ref"]))
-        if not members or "properties" in schema or ("type" in schema and schema["type"] != "object"):
+        describes_itself = "properties" in schema or schema.get("type", "object") != "object"
+        if describes_itself or not members:
             yield schema
         else:
             for member in members:
@@ -127,12 +147,16 @@ def _prefix(option: JsonObject) -> list[Any]:
 
 def _member(option: JsonObject, key: str | int) -> Any:
     if isinstance(key, int):
-        return _prefix(option)[key] if key < len(_prefix(option)) else option.get("items", True)
-    other = "patternProperties" in option or option.get("additionalProperties", True)
-    return option.get("properties", {}).get(key, other)
+        prefix = _prefix(option)
+        return prefix[key] if key < len(prefix) else option.get("items", True)
+    if key in option.get("properties", {}):
+        return option["properties"][key]
+    if "patternProperties" in option:
+        return True
+    return option.get("additionalProperties", True)
 
 
-def _settle(value: Any, shape: Shape, depth: int) -> Any:
+def _repair(value: Any, shape: Shape, depth: int) -> Any:
     if type(value) is str:
         if not value.isascii():
             _check_text(value)
@@ -153,14 +177,14 @@ def _settle(value: Any, shape: Shape, depth: int) -> Any:
     if depth >= MAX_DEPTH:
         raise BadJson(f"it is nested more than {MAX_DEPTH} levels deep")
     if kind is list:
-        return [_settle(item, shape.child(index), depth + 1) for index, item in enumerate(value)]
-    settled = {}
+        return [_repair(item, shape.child(index), depth + 1) for index, item in enumerate(value)]
+    repaired = {}
     for key, item in value.items():
         if not key.isascii():
             _check_text(key)
         if item is not None or not shape.drops_null(key):
-            settled[key] = _settle(item, shape.child(key), depth + 1)
-    return settled
+            repaired[key] = _repair(item, shape.child(key), depth + 1)
+    return repaired
 
 
 def _check_text(text: str) -> None:
@@ -187,9 +211,11 @@ def _decode(text: str) -> Any:
         raise BadJson("a number is too large") from None
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> JsonObject:
+def _without_conflicts(pairs: list[tuple[str, Any]]) -> JsonObject:
     result = dict(pairs)
-    for key, value in pairs if len(result) < len(pairs) else ():
+    if len(result) == len(pairs):
+        return result
+    for key, value in pairs:
         if result[key] != value:
             raise BadJson(f"the key {key[:80]!r} is given twice, with different values")
     return result
@@ -199,4 +225,6 @@ def _no_constant(name: str) -> NoReturn:
     raise BadJson(f"{name} is not a JSON number")
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_unique, parse_float=Decimal, parse_constant=_no_constant)
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=_without_conflicts, parse_float=Decimal, parse_constant=_no_constant
+)

@@ -2,25 +2,34 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
 from ferrule.core.content import Image, encodable
+from ferrule.tools.lazy import MAX_LAZY_SIZE, VALUE_SIZE
 
 Fields = dict[str, "Fields | None"]  # None keeps a field whole
 
 
 def field_tree(fields: Iterable[str]) -> Fields:
+    """Dotted paths as a tree. A path that is kept whole takes in any longer ones below it."""
     groups: dict[str, list[str]] = {}
     for path in fields:
         head, _, rest = path.partition(".")
         groups.setdefault(head, []).append(rest)
-    return {head: field_tree(rests) if all(rests) else None for head, rests in groups.items()}
+    tree: Fields = {}
+    for head, rests in groups.items():
+        tree[head] = None if "" in rests else field_tree(rests)
+    return tree
 
 
 def encode_result(value: Any, fields: Fields | None = None) -> tuple[str, tuple[Image, ...]]:
-    """The text and images of a value. Raises ValueError if it has no JSON form."""
+    """The text and images of a value. Raises ValueError if it has no JSON form.
+
+    A generator in the value would be run to its end, so read it first with `lazy.read_lazy_parts`.
+    """
     if isinstance(value, Image):
         return "[image 1]", (value,)
     if fields and isinstance(value, str | bytes):
@@ -30,23 +39,31 @@ def encode_result(value: Any, fields: Fields | None = None) -> tuple[str, tuple[
         return encodable(str.__str__(value)), ()
     images: list[Image] = []
 
-    def plain(unknown: Any) -> Any:
+    def json_form(unknown: Any) -> Any:
         if isinstance(unknown, Image):
             images.append(unknown)
             return f"[image {len(images)}]"
         if hasattr(unknown, "keys") and hasattr(unknown, "__getitem__"):  # database rows, mappings
-            return dict(unknown)
+            return {key: unknown[key] for key in _bounded_list(unknown.keys())}
         if hasattr(unknown, "tolist"):  # numpy
             return unknown.tolist()
         if hasattr(unknown, "__iter__") and hasattr(unknown, "__len__"):  # dict views, ranges, deques
-            return list(unknown)
+            return _bounded_list(unknown)
         raise ValueError(f"{type(unknown).__name__} has no JSON form")
 
-    encoded = to_json(value, bytes_mode="base64", inf_nan_mode="strings", fallback=plain)
-    text = (to_json(_keep(from_json(encoded), fields)) if fields else encoded).decode()
-    if fields:
-        return _renumber(text, images)
-    return text, tuple(images)
+    encoded = to_json(value, bytes_mode="base64", inf_nan_mode="strings", fallback=json_form)
+    if not fields:
+        return encoded.decode(), tuple(images)
+    kept = _keep(from_json(encoded), fields)
+    return _renumber(to_json(kept).decode(), images)
+
+
+def _bounded_list(iterable: Iterable[Any]) -> list[Any]:
+    most = MAX_LAZY_SIZE // VALUE_SIZE
+    items = list(islice(iterable, most + 1))
+    if len(items) > most:
+        raise ValueError(f"{type(iterable).__name__} has more than {most:,} items")
+    return items
 
 
 def _keep(value: Any, fields: Fields | None) -> Any:
@@ -63,7 +80,8 @@ def _renumber(text: str, images: list[Image]) -> tuple[str, tuple[Image, ...]]:
     """Drop the images whose fields were filtered out."""
     kept: list[Image] = []
     for number, image in enumerate(images, 1):
-        if (label := f'"[image {number}]"') in text:
+        label = f'"[image {number}]"'
+        if label in text:
             kept.append(image)
             text = text.replace(label, f'"[image {len(kept)}]"')
     return text, tuple(kept)

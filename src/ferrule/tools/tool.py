@@ -1,4 +1,10 @@
-"""A function that a model may call, with a declaration of what it does to the world."""
+"""A function that a model may call, with a declaration of what it does to the world.
+
+A `Tool` joins a function, its effect, its options and a schema. The schema comes from a Python `Signature`
+or from a JSON `Definition`. Everything is checked when the tool is declared. For each call, the runtime
+then uses `validate` to turn the model's text into values, `lock_names` to learn what those values touch,
+and `invoke` to run the function.
+"""
 
 import copy
 import functools
@@ -16,12 +22,15 @@ from ferrule.core import messages
 from ferrule.core.records import Definition, Effect, JsonObject
 from ferrule.tools.context import Context
 from ferrule.tools.definitions import closed, read_definition
+from ferrule.tools.hints import return_hint
+from ferrule.tools.injection import ContextInjector
 from ferrule.tools.locks import LockTemplate
+from ferrule.tools.paths import check_attribute_path, check_result_path, check_schema_path, suggestion
 from ferrule.tools.results import field_tree
 from ferrule.tools.rules import Rule, RuleFunction
 from ferrule.tools.schemas import subschemas
 from ferrule.tools.signature import Signature
-from ferrule.tools.validation import Validator, nearest
+from ferrule.tools.validation import Invalid, Validator, nearest
 
 P = ParamSpec("P", default=...)
 R = TypeVar("R", default=Any)
@@ -33,6 +42,8 @@ _LINK_FORMATS = ("uri", "url", "iri", "uri-reference", "multi-host-uri", "hostna
 
 
 class Options(TypedDict, total=False):
+    """The keywords that a declaration and `Tool.replace` take. docs/tools.md explains each."""
+
     name: str
     description: str
     trusted: bool
@@ -60,6 +71,7 @@ class Tool(Generic[P, R]):
         self.name = options.get("name", legal_name(source.name))
         self.description = options.get("description", source.description)
         self.schema = source.schema
+        self._injector = None if self.signature else ContextInjector(function)
         self.is_async = _is_async(function)
         self.trusted = options.get("trusted", False)
         self.idempotent = options.get("idempotent", effect == "read")
@@ -70,12 +82,42 @@ class Tool(Generic[P, R]):
             self.approval = Rule(options.get("approval", effect == "irreversible"))
             self.allow = Rule(options.get("allow", False))
             self.fields = field_tree(options.get("fields", ())) or None
-            self._locks = [LockTemplate(lock, self.parameters) for lock in options.get("locks", ())]
+            self._locks = [LockTemplate(lock) for lock in options.get("locks", ())]
             self.targets = [target.split(".") for target in options.get("targets", ())]
-            if unknown := [steps[0] for steps in self.targets if steps[0] not in self.parameters]:
-                raise ValueError(f"the target {unknown[0]!r} is not one of its parameters")
+            self._check_paths()
+            self._check_context_name()
         except (TypeError, ValueError) as error:
             raise type(error)(f"{source.name}: {error}") from None
+
+    def _check_paths(self) -> None:
+        for steps in self.targets:
+            label = f"the target {'.'.join(steps)!r}"
+            if steps[0] not in self.parameters:
+                raise ValueError(
+                    f"{label} is not one of its parameters{suggestion(steps[0], self.parameters)}"
+                )
+            check_schema_path(label, steps, self.schema)
+        for template in self._locks:
+            label = f"the lock {template.text!r}"
+            for steps in template.paths:
+                if steps[0] not in self.parameters:
+                    advice = suggestion(steps[0], self.parameters)
+                    raise ValueError(f"{label} must name parameters, as {{name}} or {{name.field}}{advice}")
+                if self.signature:
+                    check_attribute_path(label, steps, self.by_schema_name(self.signature.hints))
+                else:
+                    check_schema_path(label, steps, self.schema)
+        for path in self.options.get("fields", ()):
+            returns = self.signature.returns if self.signature else return_hint(self.function, {})
+            check_result_path(f"the result field {path!r}", path.split("."), returns)
+
+    def _check_context_name(self) -> None:
+        if self._injector is None:
+            return
+        clashes = self._injector.keywords.intersection(self.parameters)
+        if clashes:
+            name = min(clashes)
+            raise TypeError(f"{name!r} is both an argument and the Context; write `{name}: Context, /`")
 
     @staticmethod
     def from_json(
@@ -87,7 +129,7 @@ class Tool(Generic[P, R]):
     ) -> "Tool[..., R]":
         """From an Anthropic, OpenAI, Gemini or MCP definition. The handler gets keywords.
 
-        To get the Context too, it begins with `ctx: Context, /`, which no argument's name can clash with.
+        A parameter with the hint `Context` gets the Context, as in any other tool.
         """
         if not callable(handler):
             raise TypeError(f"the handler must be callable, not {type(handler).__name__}")
@@ -120,45 +162,42 @@ class Tool(Generic[P, R]):
 
     @property
     def is_unbound(self) -> bool:
-        """A method that was taken from its class, and has no instance yet."""
+        """Whether this is a method that was taken from its class, and has no instance yet."""
         return self.signature is not None and self.signature.is_method and not inspect.ismethod(self.function)
 
     @property
     def has_rules(self) -> bool:
+        """Whether `approval` or `allow` is a function, whose verdict may change."""
         return self.approval.constant is None or self.allow.constant is None
 
     @functools.cached_property
     def declared_keys(self) -> set[str]:
+        """The property names that the schema lists, at any depth."""
         return {name for node in subschemas(self.schema) for name in node.get("properties", {})}
 
     @functools.cached_property
     def link_parameters(self) -> set[str]:
         """Names, at any depth, that the schema types as a link or a host."""
-        named = (pair for node in subschemas(self.schema) for pair in node.get("properties", {}).items())
-        return {
-            name
-            for name, schema in named
-            if any(n.get("format") in _LINK_FORMATS for n in subschemas(schema))
-        }
-
-    @functools.cached_property
-    def _handler_takes_context(self) -> bool:
-        try:
-            first, *_ = inspect.signature(self.function).parameters.values()
-        except ValueError:  # no parameters, or a built-in with no signature
-            return False
-        return first.kind is first.POSITIONAL_ONLY and "Context" in str(first.annotation)
+        names = set()
+        for node in subschemas(self.schema):
+            for name, schema in node.get("properties", {}).items():
+                if any(inner.get("format") in _LINK_FORMATS for inner in subschemas(schema)):
+                    names.add(name)
+        return names
 
     @property
     def parameters(self) -> JsonObject:
+        """The schema of each parameter, by the name that the model uses."""
         return dict(self.schema.get("properties", {}))
 
     @property
     def secrets(self) -> list[str]:
+        """Credentials that are bound to the function, to be masked in its errors."""
         return self.signature.secrets if self.signature else []
 
     @property
     def definition(self) -> Definition:
+        """What the model is shown."""
         warning = messages.IRREVERSIBLE if self.effect == "irreversible" else ""
         own = self.description.removesuffix(warning).rstrip()  # one from `ferrule serve` has it already
         description = f"{own}\n\n{warning}".strip()
@@ -173,27 +212,39 @@ class Tool(Generic[P, R]):
 
     def convert(self, arguments: JsonObject) -> dict[str, Any]:
         """Fresh values for valid arguments, so that a function which changes them changes no record."""
-        return self.signature.convert(arguments) if self.signature else dict(from_json(to_json(arguments)))
+        if self.signature:
+            return self.signature.convert(arguments)
+        assert self._injector is not None
+        clashes = self._injector.keywords.intersection(arguments)
+        if clashes:
+            raise Invalid(f"`{min(clashes)}` is not a known key")
+        return dict(from_json(to_json(arguments)))
 
     def by_schema_name(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Locks, targets and people know a parameter by its alias, if it has one."""
-        aliases = self.signature and self.signature.aliases
-        return {aliases.get(name, name): value for name, value in values.items()} if aliases else values
+        """The values under the names that locks, targets and people use: a parameter's alias, if any."""
+        if not self.signature or not self.signature.aliases:
+            return values
+        aliases = self.signature.aliases
+        return {aliases.get(name, name): value for name, value in values.items()}
 
     def lock_names(self, values: Mapping[str, Any]) -> tuple[str, ...]:
+        """The sorted names of the locks that a call with these values needs. Raises Invalid for too many."""
         if not self._locks:
             return ()
-        if not self.signature:  # to leave a value out must lock what its default would
+        if not self.signature:  # a call that leaves a value out must lock what its default would
             listed = self.parameters.items()
-            values = {name: s.get("default") for name, s in listed if isinstance(s, dict)} | dict(values)
+            defaults = {name: schema.get("default") for name, schema in listed if isinstance(schema, dict)}
+            values = {**defaults, **values}
         values = self.by_schema_name(values)
         return tuple(sorted({name for template in self._locks for name in template.names(values)}))
 
     def invoke(self, values: dict[str, Any], context: Context) -> Any:
+        """Call the function with validated values. What it returns may still have to be awaited or read."""
         if self.signature:
             args, kwargs = self.signature.bind(values, context)
         else:
-            args, kwargs = [context] if self._handler_takes_context else [], values
+            assert self._injector is not None
+            args, kwargs = self._injector.bind(context, (), values)
         function: Callable[..., Any] = self.function
         return function(*args, **kwargs)
 
@@ -224,18 +275,23 @@ class _Declaration:
 
 
 class _Effects:
+    """The type of `tool`. Used as a decorator itself, with no effect named, it raises TypeError."""
+
     read = _Declaration("read")
     write = _Declaration("write")
     irreversible = _Declaration("irreversible")
 
     def __call__(self, function: Any = None, /, **options: Any) -> Callable[[Any], NoReturn]:
-        return refuse_undeclared if function is None else refuse_undeclared(function)
+        if function is None:
+            return refuse_undeclared
+        return refuse_undeclared(function)
 
 
 tool = _Effects()
 
 
 def refuse_undeclared(function: Any) -> NoReturn:
+    """Raise the TypeError that explains how to declare a plain function as a tool."""
     name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
     raise TypeError(
         f"{name} does not say what it does to the world. Declare it with one of:\n"
@@ -250,8 +306,9 @@ def legal_name(name: str) -> str:
     legal = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     if not re.match(r"[A-Za-z_]", legal):
         legal = f"_{legal}"
-    if len(legal) > 64 or not name.isascii():  # the hash keeps apart what the cut would merge
-        legal = f"{legal[:55]}_{blake2b(name.encode(errors='replace'), digest_size=4).hexdigest()}"
+    if len(legal) > 64 or not name.isascii():  # the hash keeps apart names that would otherwise be equal
+        digest = blake2b(name.encode(errors="replace"), digest_size=4).hexdigest()
+        legal = f"{legal[:55]}_{digest}"
     return legal
 
 
@@ -275,21 +332,28 @@ def _is_async(function: Any) -> bool:
 
 
 def check_options(effect: Effect, options: Mapping[str, Any]) -> None:
+    """Raises TypeError or ValueError for an unknown effect or option, or a value of the wrong kind."""
     if effect not in get_args(Effect):
         raise ValueError(f"the effect must be 'read', 'write' or 'irreversible', not {effect!r}")
     for key, value in options.items():
         if key not in Options.__annotations__:
             near = nearest(key, Options.__annotations__, 1) or list(Options.__annotations__)
             raise TypeError(f"there is no option {key!r}; try {', '.join(near)}")
-        if key in ("targets", "locks", "fields") and not (
-            isinstance(value, list | tuple) and all(isinstance(item, str) and item for item in value)
-        ):
+        if key in ("targets", "locks", "fields") and not _is_list_of_strings(value):
             raise TypeError(f"{key} must be a list of strings, not {value!r}")
         if key in ("trusted", "idempotent") and not isinstance(value, bool):
             raise TypeError(f"{key} must be True or False, not {value!r}")
-        if key == "timeout" and value is not None and not (isinstance(value, int | float) and value > 0):
+        if key == "timeout" and not _is_timeout(value):
             raise ValueError(f"timeout must be a positive number of seconds or None, not {value!r}")
         if key in ("name", "description") and not isinstance(value, str):
             raise TypeError(f"{key} must be a string, not {value!r}")
         if key == "name" and not _LEGAL_NAME.fullmatch(value):
             raise ValueError(f"the name {value!r} must match {_LEGAL_NAME.pattern}, as providers demand")
+
+
+def _is_list_of_strings(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(item, str) and item for item in value)
+
+
+def _is_timeout(value: Any) -> bool:
+    return value is None or (isinstance(value, int | float) and value > 0)

@@ -1,4 +1,4 @@
-"""Holds JSON text to a true schema, and explains what is wrong in words that a model can act on."""
+"""Checks JSON text against a schema, and explains what is wrong in words that a model can act on."""
 
 import difflib
 import json
@@ -20,13 +20,10 @@ _MOST_CHOICES = 40
 # Looser than the RFCs, which refuse a time without a zone and a link with an accent. Digits alone stay
 # refused as a date, since pydantic would read "20240101" as seconds since 1970.
 _FORMATS: dict[str, Callable[[str], bool]] = {
-    name: lambda text, pattern=pattern: re.match(pattern, text) is not None  # type: ignore[misc]
-    for name, pattern in {
-        "date-time": r"\d{4}-\d\d-\d\d",
-        "time": r"\d\d:\d\d",
-        "duration": r"-?P|\d+:\d\d",
-        "uri": r"[A-Za-z][A-Za-z0-9+.-]*:",
-    }.items()
+    "date-time": lambda text: bool(re.match(r"\d{4}-\d\d-\d\d", text)),
+    "time": lambda text: bool(re.match(r"\d\d:\d\d", text)),
+    "duration": lambda text: bool(re.match(r"-?P|\d+:\d\d", text)),
+    "uri": lambda text: bool(re.match(r"[A-Za-z][A-Za-z0-9+.-]*:", text)),
 }
 
 
@@ -35,6 +32,8 @@ class Invalid(ValueError):
 
 
 class Validator:
+    """Reads the JSON objects that fit one schema."""
+
     def __init__(self, schema: JsonObject) -> None:
         """Raises ValueError for a schema that is itself invalid, or that refers to another document."""
         self._schema = schema
@@ -44,10 +43,12 @@ class Validator:
             )
         except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError) as error:
             place = "/".join(map(str, getattr(error, "instance_path", ())))
-            raise ValueError(f"{error.message}{f' (at {place})' if place else ''}") from None
+            where = f" (at {place})" if place else ""
+            raise ValueError(error.message + where) from None
         self._shape = Shape([schema], schema)
 
     def read(self, text: str) -> JsonObject:
+        """The object that the text holds. Raises Invalid."""
         try:
             value = self._shape.read(text)
         except BadJson as error:
@@ -80,23 +81,27 @@ class Validator:
     def _explain_union(self, error: Any, branches: list[list[Any]]) -> Iterator[str]:
         """Explain the branch that the model most likely meant: of the right type and tag, and nearest."""
 
-        def types(branch: list[Any]) -> list[str]:
-            here = (e.kind for e in branch if e.instance_path == error.instance_path)
+        def wanted_types(branch: list[Any]) -> list[str]:
+            """The types that the branch asks for, if the value has none of them."""
+            here = (problem.kind for problem in branch if problem.instance_path == error.instance_path)
             return [name for kind in here if isinstance(kind, Kind.Type) for name in kind.types]
 
         def distance(branch: list[Any]) -> tuple[bool, int]:
-            return any(isinstance(e.kind, Kind.Constant) for e in branch), len(branch)
+            has_wrong_tag = any(isinstance(problem.kind, Kind.Constant) for problem in branch)
+            return has_wrong_tag, len(branch)
 
-        if likely := [branch for branch in branches if not types(branch)]:
+        likely = [branch for branch in branches if not wanted_types(branch)]
+        if likely:
             yield from self._explain(min(likely, key=distance))
         else:
-            yield _wrong_type(error, [name for branch in branches for name in types(branch)])
+            yield _wrong_type(error, [name for branch in branches for name in wanted_types(branch)])
 
     def _unknown_key(self, error: Any, key: str) -> str:
         owner = resolve(self._schema, "/".join(["#", *map(str, error.schema_path[:-1])]))
         known = list(owner.get("properties", ())) if isinstance(owner, dict) else []
         problem = f"{_place([*error.instance_path, key])} is not a known key"
-        if near := nearest(key, known, 1):
+        near = nearest(key, known, 1)
+        if near:
             return f"{problem} (did you mean `{near[0]}`?)"
         return f"{problem} (known: {', '.join(known[:_MOST_CHOICES]) or 'none'})"
 
@@ -111,6 +116,7 @@ def convert(validate_json: Callable[[bytes], Any], value: JsonObject) -> Any:
 
 
 def nearest(name: str, names: Iterable[str], most: int = 3) -> list[str]:
+    """The names of which `name` may be a misspelling, the likeliest first."""
     by_lower = {known.lower(): known for known in names}
     return [by_lower[match] for match in difflib.get_close_matches(name[:100].lower(), by_lower, most)]
 
@@ -122,7 +128,9 @@ def _wrong_type(error: Any, types: Iterable[str]) -> str:
 
 def _join(problems: Iterable[str]) -> str:
     first = list(islice(problems, _MOST_PROBLEMS + 1))
-    return "; ".join(first[:_MOST_PROBLEMS]) + ("; and more" if len(first) > _MOST_PROBLEMS else "")
+    if len(first) > _MOST_PROBLEMS:
+        first[-1] = "and more"
+    return "; ".join(first)
 
 
 def _place(path: Sequence[str | int]) -> str:
