@@ -68,7 +68,8 @@ _SHAPES = (
     rf"((?<![\w-])(?:-[a-zA-Z]{{0,3}}[uU]{_AFTER_FLAG}|-[uU]|--(?:proxy-)?user{_AFTER_FLAG})[\w.@\\+-]{{0,100}}+:)"
     rf"(?!//|\d{{1,5}}(?!\S)){_ARGUMENT}",
     rf"(\b(?:mysql|mariadb)[a-z-]{{0,10}}+\b{_SAME_COMMAND}-p)(?!['\"][,\]]){_ARGUMENT}",
-    rf"(\b(?:sshpass|login(?=['\", ]{{1,4}}(?:-|[\w-]{{1,60}}\.\w))|mongo[a-z]{{0,10}}+)(?=[\s'\"]){_SAME_COMMAND}-p{_AFTER_FLAG}?+){_ARGUMENT}",
+    rf"(\b(?:sshpass|login(?=['\", ]{{1,4}}(?:-|[\w-]{{1,60}}\.\w))|mongo[a-z]{{0,10}}+)(?=[\s'\"])"
+    rf"{_SAME_COMMAND}-p{_AFTER_FLAG}?+){_ARGUMENT}",
     rf"(\bredis-cli\b{_SAME_COMMAND}-a{_AFTER_FLAG}){_ARGUMENT}",
     rf"(\b(?:sqlcmd|bcp|zip|unzip|mosquitto_[ps]ub)\b{_SAME_COMMAND}-P{_AFTER_FLAG}){_ARGUMENT}",
     rf"(\bcurl\b{_SAME_COMMAND}-b{_AFTER_FLAG}){_ARGUMENT}",

@@ -9,11 +9,11 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from ipaddress import ip_network
-from typing import Any
+from typing import Annotated, Any
 
 import numpy
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, RootModel, computed_field
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, RootModel, computed_field
 
 from ferrule import Context, ToolError, tool
 from ferrule.testing import call
@@ -109,6 +109,18 @@ def test_the_tools_own_objects_are_not_changed():
     assert not isinstance(value["root"].root, list)
 
 
+def test_typed_fields_keep_their_json_form():
+    class Typed(BaseModel):
+        queue: deque[int]
+        by_name: dict[str, Iterable[int]]
+        either: Iterable[int] | None
+        span: Annotated[Any, PlainSerializer(lambda span: span.stop)]
+
+    value = Typed(queue=[1], by_name={"a": [2]}, either=[3], span=range(4))
+    expected = {"queue": [1], "by_name": {"a": [2]}, "either": [3], "span": 4}
+    assert as_json(read_lazy_parts(value, Context(None))) == expected
+
+
 def test_what_is_not_a_lazy_list_is_left_alone():
     cycle = []
     cycle += [cycle, cycle]
@@ -130,6 +142,7 @@ def test_each_item_is_read_before_the_next():
         lambda: itertools.repeat({"text": "x" * 1000}),
         lambda: itertools.repeat(numpy.zeros(10_000)),
         lambda: [Squares()],
+        lambda: [type("OnlyNext", (), {"__next__": lambda self: 1})()],
         lambda: Computed(count=10**12),
         lambda: Page(rows=itertools.count()),
     ],

@@ -105,6 +105,17 @@ def test_a_target_goes_by_the_alias_that_the_guard_sees():
         tool.write(pay, targets=["payment.bank_code"])
 
 
+def test_the_paths_that_a_rule_lists_are_checked():
+    def rule(values):
+        return True
+
+    rule.parameter_paths = ("payment.iban", "of_another_tool")
+    tool.write(pay, allow=rule)
+    rule.parameter_paths = ("payment.ibna",)
+    with pytest.raises(ValueError, match="did you mean 'iban'"):
+        tool.write(pay, allow=rule)
+
+
 def test_a_lock_reads_aliases_properties_and_unions():
     locks = ["a:{to.bankCode}", "b:{to.bank_code}", "c:{to.country}", "d:{day.year}", "e:{file.stem}"]
 

@@ -11,6 +11,7 @@ import sys
 from concurrent.futures import Future
 from enum import Enum, auto
 from pathlib import PurePath
+from types import SimpleNamespace
 
 from ferrule.errors import ToolError
 from ferrule.tools.exception_chain import attribute, frames_of
@@ -173,13 +174,16 @@ def _http_status(error: BaseException) -> int | None:
     attempt = attribute(error, "last_attempt")  # a retry library gave up on a response
     if isinstance(attempt, Future) and attempt.done() and not attempt.cancelled() and not attempt.exception():
         holders.append(attempt.result())
-    names = ("status_code", "status", "http_status", "code", "errcode")
-    candidates = [attribute(holder, name) for holder in holders for name in names]
     if isinstance(response, dict) and isinstance(response.get("ResponseMetadata"), dict):  # botocore
-        candidates.append(response["ResponseMetadata"].get("HTTPStatusCode"))
-    for candidate in candidates:
-        if isinstance(candidate, int) and 400 <= candidate < 600:
-            return candidate
+        holders.append(SimpleNamespace(status=response["ResponseMetadata"].get("HTTPStatusCode")))
+    for holder in holders:
+        for name in ("status_code", "status", "http_status", "code", "errcode"):
+            status = attribute(holder, name)
+            if not isinstance(status, int):
+                continue
+            if 400 <= status < 600:
+                return status
+            break  # the holder's other names say the same, and may be deprecated
     return None
 
 

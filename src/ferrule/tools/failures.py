@@ -14,7 +14,8 @@ from ferrule.tools.delivery import Delivery, delivery_of, is_connect_error
 from ferrule.tools.exception_chain import attribute, whole_chain, wrapped_chain
 
 _MOST_CHARS_SHOWN = 2_000
-_MOST_CHARS_MASKED = 1_000_000
+_MOST_CHARS_MASKED = 100_000  # far more than is shown, so that the cut falls in no secret that is shown
+_MOST_CHARS_READ = 1_000_000
 _MOST_ERRORS_SHOWN = 3
 
 
@@ -56,6 +57,8 @@ def is_retryable(error: BaseException) -> bool:
         return bool(attribute(error, "transient"))
     if isinstance(error, BaseExceptionGroup):
         return all(is_retryable(member) for member in error.exceptions)
+    if may_have_taken_effect(error):
+        return True
     for link in chain:  # the outermost exception that says anything decides
         delivery = delivery_of(link)
         if delivery is not None:
@@ -72,7 +75,9 @@ def describe(error: BaseException, secrets: Iterable[str] = ()) -> str:
         text = str(error)
     except Exception:
         text = ""
-    text = _without_traceback(text[:_MOST_CHARS_MASKED])
+    text = _without_traceback(text[:_MOST_CHARS_READ])
+    if not isinstance(error, ToolError):
+        text = text[:_MOST_CHARS_MASKED]
     text = mask(encodable(text), secrets)
     if not text:
         return type(error).__name__

@@ -11,14 +11,15 @@ coroutine so that one walk serves both entry points: off the event loop, it neve
 import asyncio
 import copy
 import dataclasses
+import marshal
 import re
-import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from enum import Enum, auto
 from functools import lru_cache
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 from ferrule.core.content import Image
@@ -71,22 +72,55 @@ def _has_lazy_parts(value: Any) -> bool:
     """Scans a level at a time and a type at a time, so that built-in functions do the looping."""
     if type(value) in _SCALARS:
         return False
+    if _is_built_in_data(value):
+        return False
     level = [value]
     seen: set[int] = set()
     while level:
         next_level: list[Any] = []
         types = set(map(type, level))
+        if not types.isdisjoint(_SCALARS) and not types <= _SCALARS:
+            level = [item for item in level if type(item) not in _SCALARS]
         for value_type in types - _SCALARS:
             kind = _kind_of(value_type)
             if kind is _Kind.FINISHED:
                 continue
-            if kind not in _CHILDREN:
+            if kind not in (_Kind.DICT, _Kind.COLLECTION, _Kind.RECORD):
                 return True
-            unseen = {id(item): item for item in level if type(item) is value_type and id(item) not in seen}
+            group = [item for item in level if type(item) is value_type]
+            if _is_built_in_data(group):
+                continue
+            unseen = dict(zip(map(id, group), group, strict=True))
+            for repeated in seen.intersection(unseen):
+                del unseen[repeated]
             seen.update(unseen)
-            next_level.extend(chain.from_iterable(map(_CHILDREN[kind], unseen.values())))
+            next_level.extend(_children(list(unseen.values()), value_type))
         level = next_level
     return False
+
+
+def _is_built_in_data(value: Any) -> bool:
+    """marshal takes only exact built-in containers and scalars, and walks them far faster than Python."""
+    try:
+        marshal.dumps(value)
+    except ValueError:
+        return False
+    return True
+
+
+def _children(containers: list[Any], container_type: type) -> Iterable[Any]:
+    """All that these dicts, collections or records of one type hold."""
+    kind = _kind_of(container_type)
+    if kind is _Kind.DICT:
+        return chain.from_iterable(map(dict.values, containers))
+    if kind is _Kind.COLLECTION:
+        return chain.from_iterable(containers)
+    plain, serialised = _field_names(container_type)
+    allows_extras = getattr(container_type, "model_config", {}).get("extra") == "allow"
+    if not serialised and not allows_extras:
+        with suppress(AttributeError):  # a field was never set
+            return list(chain.from_iterable(map(attrgetter(name), containers) for name in plain))
+    return chain.from_iterable(_fields_of(record).values() for record in containers)
 
 
 class _Reader:
@@ -106,7 +140,8 @@ class _Reader:
             return value
         if len(self._ancestors) >= _MAX_DEPTH:
             raise ToolError(f"The result is nested more than {_MAX_DEPTH} levels deep.", unknown=True)
-        await self._checkpoint()
+        if self._should_pause():
+            await self._pause()
         self._ancestors.add(id(value))
         try:
             match kind:
@@ -168,6 +203,8 @@ class _Reader:
             iterator = aiter(iterable)
         elif hasattr(iterable, "__iter__"):
             iterator = iter(iterable)
+        elif hasattr(iterable, "__next__"):
+            iterator = iter(iterable.__next__, object())
         else:
             return iterable
         items = []
@@ -175,18 +212,24 @@ class _Reader:
         try:
             if is_async:
                 async for item in iterator:
-                    items.append(await self.read(item))
-                    await self._checkpoint()
+                    items.append(await self._read_item(item))
             else:
                 for item in iterator:
-                    items.append(await self.read(item))
-                    await self._checkpoint()
+                    items.append(await self._read_item(item))
         except BaseException:
             await self._close(iterator)
             raise
         finally:
             self._open_iterators -= 1
         return items
+
+    async def _read_item(self, item: Any) -> Any:
+        if self._should_pause():
+            await self._pause()
+        if type(item) in _SCALARS:
+            self._count(item)
+            return item
+        return await self.read(item)
 
     async def _close(self, iterator: Any) -> None:
         with suppress(Exception):  # the reason for stopping matters more
@@ -201,30 +244,53 @@ class _Reader:
         if not self._open_iterators:
             return  # the tool had already built this value
         self._size += VALUE_SIZE
-        if isinstance(value, str | bytes | bytearray):
+        if type(value) is str:
             self._size += len(value)
-        elif isinstance(value, Image):
-            self._size += len(value.data)
-        elif type(value) is not float:
-            self._size += max(0, sys.getsizeof(value) - 1_000)  # large arrays and other opaque values
+        elif type(value) is int:
+            self._size += value.bit_length() // 3  # about its digits
+        elif type(value) is not dict:
+            self._size += _size_of(value)
         if self._size > MAX_LAZY_SIZE:
             raise ToolError(
                 f"The result is too large: reading it stopped at {MAX_LAZY_SIZE:,} characters. Ask for less.",
                 unknown=True,
             )
 
-    async def _checkpoint(self) -> None:
-        if self._on_loop and time.monotonic() >= self._next_pause:
+    def _should_pause(self) -> bool:
+        return self._context.cancelled or (self._on_loop and time.monotonic() >= self._next_pause)
+
+    async def _pause(self) -> None:
+        """Let the loop run, so that timers fire, and stop if the call has been cancelled."""
+        if self._on_loop:
             await asyncio.sleep(0)
             self._next_pause = time.monotonic() + _SECONDS_BETWEEN_PAUSES
         if self._context.cancelled:
             raise ToolError("The call was cancelled while its result was being read.", unknown=True)
 
 
+def _size_of(value: Any) -> int:
+    if isinstance(value, Image):
+        return len(value.data)
+    if isinstance(value, str | bytes | bytearray):
+        return len(value)
+    if hasattr(type(value), "nbytes"):  # an array
+        return int(value.nbytes)
+    if _is_sqlite_row(type(value)):
+        return sum(VALUE_SIZE + _size_of(column) for column in value)
+    return 0
+
+
+def _is_sqlite_row(value_type: type) -> bool:
+    """Such a row holds only column values, and results have so many that to copy each would be slow."""
+    return (value_type.__module__, value_type.__name__) == ("sqlite3", "Row")
+
+
 @lru_cache(maxsize=1024)
 def _kind_of(value_type: Any) -> _Kind:
-    if issubclass(value_type, str | bytes | bytearray | Enum | BaseException):
+    if issubclass(value_type, str | bytes | bytearray | Enum | BaseException) or _is_sqlite_row(value_type):
         return _Kind.FINISHED
+    if hasattr(value_type, "__next__"):
+        return _Kind.LAZY_ITERABLE
     if hasattr(value_type, "__pydantic_fields__") and _computes_an_iterator(value_type):
         return _Kind.LAZY_RECORD
     if hasattr(value_type, "__pydantic_fields__") or dataclasses.is_dataclass(value_type):
@@ -281,10 +347,3 @@ def _field_names(record_type: Any) -> tuple[list[str], list[str]]:
     shown = [name for name, field in record_type.__pydantic_fields__.items() if not field.exclude]
     serialised = [name for name in shown if has_own_serializer(record_type, name)]
     return [name for name in shown if name not in serialised], serialised
-
-
-_CHILDREN: dict[_Kind, Callable[[Any], Iterable[Any]]] = {
-    _Kind.DICT: dict.values,
-    _Kind.COLLECTION: iter,
-    _Kind.RECORD: lambda record: _fields_of(record).values(),
-}

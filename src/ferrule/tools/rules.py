@@ -14,10 +14,14 @@ RuleFunction = Callable[..., bool | Awaitable[bool]]
 
 
 class Rule:
-    """Gives a verdict on a call. `constant` is that verdict if it never varies, and otherwise None."""
+    """Gives a verdict on a call. `constant` is that verdict if it never varies, and otherwise None.
+
+    If the function lists the dotted paths that it reads as `parameter_paths`, the tool checks them.
+    """
 
     def __init__(self, rule: bool | RuleFunction) -> None:
         self._rule = rule
+        self.paths: tuple[str, ...] = tuple(getattr(rule, "parameter_paths", ()))
         self.constant: bool | None = None
         if isinstance(rule, bool):
             self.constant = rule

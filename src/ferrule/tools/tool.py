@@ -107,6 +107,14 @@ class Tool(Generic[P, R]):
                     check_attribute_path(label, steps, self.by_schema_name(self.signature.hints))
                 else:
                     check_schema_path(label, steps, self.schema)
+        for path in (*self.approval.paths, *self.allow.paths):
+            # Tools with other parameters may share a rule, which then holds their calls.
+            label = f"the rule's parameter {path!r}"
+            steps = path.split(".")
+            if self.signature and steps[0] in self.signature.hints:
+                check_attribute_path(label, steps, self.signature.hints)
+            elif not self.signature and steps[0] in self.parameters:
+                check_schema_path(label, steps, self.schema)
         for path in self.options.get("fields", ()):
             returns = self.signature.returns if self.signature else return_hint(self.function, {})
             check_result_path(f"the result field {path!r}", path.split("."), returns)
