@@ -16,6 +16,7 @@ check: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/check_imports.py src/ferrule
 
 # These download models, and take some minutes.
 test-model: .venv/.dev
