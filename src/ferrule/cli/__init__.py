@@ -1,11 +1,15 @@
-"""The command line. Its modules import only typer until a command runs, so that `--help` is quick."""
+"""The command line.
+
+Each command is a function, whose signature and docstring typer turns into options and help. The modules
+that define commands import only typer until a command runs, so that `--help` is quick.
+"""
 
 import logging
 import sys
 
 import typer
 
-from ferrule.cli import converse, evaluate, lint, records, serve, tools, worker
+from ferrule.cli import converse, evaluate, lint, records, schema, serve, worker
 from ferrule.cli.terminal import visible
 from ferrule.errors import FerruleError
 
@@ -18,32 +22,33 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # it would print local variables, keys among them
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (
-    converse.run,
-    converse.chat,
-    converse.resume,
-    records.runs,
-    records.show,
-    records.delete,
-    tools.schema,
-    lint.lint,
-    evaluate.evaluate,
-    serve.serve,
-    worker.worker,
-    worker.follow,
-    worker.cancel,
-):
-    app.command("eval" if command is evaluate.evaluate else None)(command)
+app.command("run")(converse.run)
+app.command("chat")(converse.chat)
+app.command("resume")(converse.resume)
+app.command("runs")(records.runs)
+app.command("show")(records.show)
+app.command("delete")(records.delete)
+app.command("schema")(schema.schema)
+app.command("lint")(lint.lint)
+app.command("eval")(evaluate.evaluate)
+app.command("serve")(serve.serve)
+app.command("worker")(worker.worker)
+app.command("follow")(worker.follow)
+app.command("cancel")(worker.cancel)
 
 
 class _TerminalLog(logging.Handler):
+    """Prints log records on stderr, with control characters spelt out."""
+
     def emit(self, record: logging.LogRecord) -> None:
         # The trace already shows a tool's error; its traceback is for --verbose.
-        if record.name != "ferrule" or logging.getLogger("ferrule").level == logging.INFO:
+        is_verbose = logging.getLogger("ferrule").level == logging.INFO
+        if is_verbose or record.name != "ferrule":
             print(visible(self.format(record)), file=sys.stderr)
 
 
 def main() -> None:
+    """Run the command in `sys.argv`, and exit with its status."""
     logging.getLogger("ferrule").addHandler(_TerminalLog())
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")

@@ -29,33 +29,25 @@ def run(
     conversation: Id = None,
     journal: options.JournalPath = None,
     temporal: options.Temporal = None,
-    queue: options.Queue = "ferrule",
+    queue: options.Queue = options.DEFAULT_QUEUE,
     store: options.Store = None,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
     """Answer one request. The answer goes to stdout, and the live trace to stderr."""
-    from ferrule.cli.opening import Given, open_local, open_remote
-    from ferrule.core.content import Image, Outside
+    from ferrule.cli.opening import AgentOptions, open_local, open_remote
 
-    if not temporal and (store or queue != "ferrule"):
+    if not temporal and (store or queue != options.DEFAULT_QUEUE):
         raise typer.BadParameter("--queue and --store need --temporal")
-    # Read first: with `--outside -`, what is piped in must never pass for the user's own words.
-    others = [Outside(_read_text(path)) for path in outside or ()]
-    if prompt == "-":
-        prompt = "" if sys.stdin.isatty() else _read_text(Path("-"))
-    if not prompt.strip():
-        raise typer.BadParameter("give a PROMPT" + (" beside --outside" if others else ", or pipe one in"))
-    parts: list[Any] = [prompt, *others]
-    for path in image or ():
-        try:
-            parts.append(Image(path.read_bytes()))
-        except ValueError as error:
-            raise typer.BadParameter(f"{path}: {error}") from None
-    given = Given(model, tools, mcp_config, system, max_steps)
-    remote = temporal and open_remote(temporal, conversation, store, given, queue)
-    with remote or open_local(journal, conversation, given) as dialogue:
-        raise typer.Exit(dialogue.report(dialogue.send(parts), as_json))
+    parts = _prompt_parts(prompt, outside or [], image or [])
+    given = AgentOptions(model=model, tools=tools, mcp_config=mcp_config, system=system, max_steps=max_steps)
+    if temporal:
+        opened = open_remote(temporal, conversation, store, given, queue=queue)
+    else:
+        opened = open_local(journal, conversation, given)
+    with opened as dialogue:
+        result = dialogue.send(parts)
+        raise typer.Exit(dialogue.report(result, as_json))
 
 
 def chat(
@@ -69,23 +61,30 @@ def chat(
     verbose: options.Verbose = False,
 ) -> None:
     """Hold a conversation, a line at a time. Ctrl-C stops a run; Ctrl-D or `exit` leaves."""
-    from ferrule.cli.dialogue import PAUSED, ask_line
-    from ferrule.cli.opening import Given, open_local
+    from ferrule.cli.dialogue import EXIT_DONE, EXIT_FAILED, EXIT_PAUSED
+    from ferrule.cli.opening import AgentOptions, open_local
+    from ferrule.cli.questions import ask_line
 
     with suppress(ImportError):
         import readline  # noqa: F401  (gives input() its editing keys)
 
-    status, given = 0, Given(model, tools, mcp_config, system, max_steps)
+    given = AgentOptions(model=model, tools=tools, mcp_config=mcp_config, system=system, max_steps=max_steps)
+    exit_status = EXIT_DONE
     with open_local(journal, conversation, given) as dialogue, suppress(EOFError):
-        while status != PAUSED and (line := ask_line("\n> ")) not in ("exit", "quit"):
+        while exit_status != EXIT_PAUSED:
+            line = ask_line("\n> ")
+            if line in ("exit", "quit"):
+                break
+            if not line:
+                continue
             try:
-                status = dialogue.report(dialogue.send(line)) if line else status
+                exit_status = dialogue.report(dialogue.send(line))
             except KeyboardInterrupt:
                 dialogue.trace.note("Stopped.", "yellow")
             except ModelError as error:
                 dialogue.trace.note(str(error), "red")
-                status = 1
-    raise typer.Exit(status)
+                exit_status = EXIT_FAILED
+    raise typer.Exit(exit_status)
 
 
 def resume(
@@ -106,33 +105,68 @@ def resume(
     verbose: options.Verbose = False,
 ) -> None:
     """Go on after a pause, a crash or a model error. The model, tools and folder stay the same."""
-    from ferrule.cli.opening import Given, open_local, open_remote
+    from ferrule.cli.opening import AgentOptions, open_local, open_remote
 
-    noted = temporal or options.open_journal(journal, conversation).notes(conversation)
-    if not (noted or (model and (tools or mcp_config))):
-        raise typer.BadParameter("a program began this conversation: name its model and tools with -m and -t")
+    if not temporal:
+        stored_settings = options.open_journal(journal, [conversation]).notes(conversation)
+        names_an_agent = model and (tools or mcp_config)
+        if not stored_settings and not names_an_agent:
+            raise typer.BadParameter(
+                "a program began this conversation: name its model and tools with -m and -t"
+            )
     try:
-        edits = {call: json.loads(text) for call, text in _pairs(edit).items()}
+        edits = {call_id: json.loads(text) for call_id, text in _by_call_id(edit).items()}
     except ValueError as error:
         raise typer.BadParameter(f"not JSON: {error}", param_hint="--edit") from None
     decisions: Any = {
         "approve": approve or (),
-        "deny": _pairs(deny),
+        "deny": _by_call_id(deny),
         "edit": edits,
-        "remember": _pairs(remember),
+        "remember": _by_call_id(remember),
     }
-    given = Given(model, tools, mcp_config)
-    remote = temporal and open_remote(temporal, conversation, store, given)
-    with remote or open_local(journal, conversation, given) as dialogue, options.wrong_use(TypeError):
-        raise typer.Exit(dialogue.report(dialogue.resume(decisions), as_json))
+    given = AgentOptions(model=model, tools=tools, mcp_config=mcp_config)
+    if temporal:
+        opened = open_remote(temporal, conversation, store, given)
+    else:
+        opened = open_local(journal, conversation, given)
+    with opened as dialogue, options.as_usage_error(TypeError):
+        result = dialogue.resume(decisions)
+        raise typer.Exit(dialogue.report(result, as_json))
 
 
-def _pairs(items: list[str] | None) -> dict[str, str]:
-    return {call: value for call, _, value in (item.partition("=") for item in items or ())}
+def _by_call_id(items: list[str] | None) -> dict[str, str]:
+    """Split each CALL=VALUE at its first "=". The runtime gives no call an id with one in it."""
+    values = {}
+    for item in items or ():
+        call_id, _, value = item.partition("=")
+        values[call_id] = value
+    return values
+
+
+def _prompt_parts(prompt: str, outside_files: list[Path], image_files: list[Path]) -> list[Any]:
+    from ferrule.core.content import Image, Outside
+
+    # Read these first: with `--outside -`, what is piped in must never pass for the user's own words.
+    outside_texts = [Outside(_read_text(path)) for path in outside_files]
+    if prompt == "-":
+        prompt = "" if sys.stdin.isatty() else _read_text(Path("-"))
+    if not prompt.strip():
+        if outside_texts:
+            raise typer.BadParameter("give a PROMPT beside --outside")
+        raise typer.BadParameter("give a PROMPT, or pipe one in")
+    parts: list[Any] = [prompt, *outside_texts]
+    for path in image_files:
+        try:
+            parts.append(Image(path.read_bytes()))
+        except ValueError as error:
+            raise typer.BadParameter(f"{path}: {error}") from None
+    return parts
 
 
 def _read_text(path: Path) -> str:
+    """The text of a UTF-8 file, or of stdin for "-"."""
+    data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
     try:
-        return (sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()).decode("utf-8-sig")
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise typer.BadParameter(f"{path}: byte {error.start} is not UTF-8; save it as UTF-8") from None

@@ -1,6 +1,7 @@
 """`ferrule eval`."""
 
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from ferrule.quality.evals import Evaluation
 
 
-def _count(help: str) -> Any:
+def _count_option(help: str) -> Any:
     return typer.Option(min=1, metavar="N", help=help)
 
 
@@ -25,12 +26,14 @@ def evaluate(
     tools: options.ToolsOrDefinitions = None,
     mcp_config: options.McpConfig = None,
     system: options.System = None,
-    repeats: Annotated[int, _count("Ask each case this often.")] = 1,
-    concurrency: Annotated[int | None, _count("Requests at a time.  [default: 8, or 1 for local]")] = None,
-    sample: Annotated[int | None, _count("Take this many cases from each file.")] = None,
+    repeats: Annotated[int, _count_option("Ask each case this often.")] = 1,
+    concurrency: Annotated[
+        int | None, _count_option("Requests at a time.  [default: 8, or 1 for local]")
+    ] = None,
+    sample: Annotated[int | None, _count_option("Take this many cases from each file.")] = None,
     seed: Annotated[int, typer.Option(help="Decides the sample.")] = 0,
     skip: Annotated[int, typer.Option(min=0, metavar="N", help="Leave out the sample of this size.")] = 0,
-    offer: Annotated[int | None, _count("Give each case about this many tools, not all.")] = None,
+    offer: Annotated[int | None, _count_option("Give each case about this many tools, not all.")] = None,
     against: Annotated[str | None, typer.Option(metavar="MODEL", help="Compare with this model.")] = None,
     against_tools: Annotated[
         list[str] | None, typer.Option(metavar="FILE|MODULE", help="Compare with this wording of the tools.")
@@ -48,47 +51,63 @@ def evaluate(
     from ferrule.cli.scores import print_scores
     from ferrule.quality.evals import Evaluation, compare
 
-    compared = bool(against or against_tools or against_system is not None)
-    if baseline and compared:
+    measures_baseline = bool(against or against_tools or against_system is not None)
+    if baseline and measures_baseline:
         raise typer.BadParameter("give either --baseline or the --against options")
     if fail_under is not None and not (fail_under == 0 or fail_under > 1):
         raise typer.BadParameter(f"--fail-under takes a percentage, such as {100 * fail_under:g}")
-    settings = {"repeats": repeats, "concurrency": concurrency, "sample": sample, "skip": skip, "seed": seed}
-    shared = settings | {"offer": offer, "cache": cache_folder() / "evals.db" if cache else None}
-    model = model or "local"
-    with options.wrong_use():
-        old = Evaluation.load(baseline) if baseline else None
-        if compared:
+    model = model or options.DEFAULT_MODEL
+    measure = partial(
+        _measure,
+        cases=cases,
+        mcp_config=mcp_config,
+        repeats=repeats,
+        concurrency=concurrency,
+        sample=sample,
+        skip=skip,
+        seed=seed,
+        offer=offer,
+        cache=cache_folder() / "evals.db" if cache else None,
+    )
+    failed_requests = 0
+    with options.as_usage_error():
+        old = None
+        if baseline:
+            old = Evaluation.load(baseline)
+        elif measures_baseline:
             old_system = system if against_system is None else against_system
-            old = _measure(against or model, cases, against_tools or tools, mcp_config, old_system, shared)
-        new = _measure(model, cases, tools, mcp_config, system, shared)
+            old = measure(model=against or model, tool_sources=against_tools or tools, system=old_system)
+            failed_requests += old.verdicts["error"]
+        new = measure(model=model, tool_sources=tools, system=system)
+        failed_requests += new.verdicts["error"]
         result = compare(old, new) if old else new
-    print_json(result.as_json()) if as_json else print_scores(result)
+    if as_json:
+        print_json(result.as_json())
+    else:
+        print_scores(result)
     if html:
         from ferrule.quality.reports import write_evaluation_sync
 
         write_evaluation_sync(result, html)
-    if errors := sum(side.verdicts["error"] for side in (new, old if compared else None) if side):
-        raise FerruleError(f"{errors:,} of the requests failed. Run the command again to retry them.")
+    if failed_requests:
+        raise FerruleError(
+            f"{failed_requests:,} of the requests failed. Run the command again to retry them."
+        )
     if fail_under is not None and round(100 * new.accuracy, 9) < fail_under:
         raise FerruleError(f"the accuracy, {new.accuracy:.2%}, is under {fail_under:g}%.")
 
 
 def _measure(
-    model: str,
-    cases: list[Path],
-    sources: list[str] | None,
-    mcp_config: Path | None,
-    system: str | None,
-    settings: dict[str, Any],
+    *, model: str, cases: list[Path], tool_sources: list[str] | None, mcp_config: Path | None, **keywords: Any
 ) -> "Evaluation":
+    """Run one evaluation, with a progress bar on a terminal. The `keywords` go to `evaluate_sync`."""
     from rich import progress
     from rich.console import Console
 
     from ferrule.cli.loading import open_tools
     from ferrule.quality.evals import evaluate_sync
 
-    with open_tools(sources, mcp_config, definitions=True) as loaded:
+    with open_tools(tool_sources, mcp_config, definitions=True) as loaded:
         tools = loaded.tools
     console = Console(stderr=True)
     bar = progress.Progress(
@@ -106,4 +125,4 @@ def _measure(
         bar.update(task, completed=done, total=total)
 
     with bar if console.is_terminal else nullcontext():
-        return evaluate_sync(model, cases, tools, system=system, progress=advance, **settings)
+        return evaluate_sync(model, cases, tools, progress=advance, **keywords)

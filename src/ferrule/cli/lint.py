@@ -33,29 +33,31 @@ def lint(
 
     if not tools and not mcp_config:
         raise typer.BadParameter("name the tools with -t or --mcp-config")
-    gc.set_threshold(100_000)  # nearly all that is made here lives to the end, so collecting it is wasted
-    # The linter reads these itself, so that one invalid definition does not hide the rest.
+    gc.set_threshold(100_000)  # nearly every object made here lives to the end, so collecting is wasted
+    # The linter reads definition files itself, so that one invalid definition does not hide the rest.
     files = [source for source in tools or () if is_definitions_file(source)]
-    codes = [code.strip() for codes in ignore or () for code in codes.split(",")]
-    others = [source for source in tools or () if source not in files]
-    with open_tools(others, mcp_config) as loaded, options.wrong_use():
+    python_sources = [source for source in tools or () if source not in files]
+    ignored = [code.strip() for codes in ignore or () for code in codes.split(",")]
+    with open_tools(python_sources, mcp_config) as loaded, options.as_usage_error():
         report = linter.lint(
-            [*loaded.tools, *files], ignore=codes, providers=provider or (), config=config or True
+            [*loaded.tools, *files], ignore=ignored, providers=provider or (), config=config or True
         )
     if as_json:
         print_json(report.as_json())
     else:
-        print("\n".join(map(exact, [*_costs(report), *_approvals(report), *_findings(report)])))
-    gc.freeze()  # and so is collecting it at exit
+        lines = _cost_lines(report) + _approval_lines(report) + _finding_lines(report)
+        print("\n".join(exact(line) for line in lines))
+    gc.freeze()  # spares the collection at exit
     raise typer.Exit(1 if report.findings else 0)
 
 
-def _costs(report: "Report") -> list[str]:
-    rows = [f"{cost.tokens:>7,}  {cost.tool}" for cost in sorted(report.costs, key=lambda cost: -cost.tokens)]
+def _cost_lines(report: "Report") -> list[str]:
+    costs = sorted(report.costs, key=lambda cost: cost.tokens, reverse=True)
+    rows = [f"{cost.tokens:>7,}  {cost.tool}" for cost in costs]
     return [f"Tokens in every request, estimated at 4 characters each: {report.tokens:,}", *rows, ""]
 
 
-def _approvals(report: "Report") -> list[str]:
+def _approval_lines(report: "Report") -> list[str]:
     if not report.approvals:
         return []
     rows = [f"  {approval.tool}: {approval.when}" for approval in report.approvals]
@@ -67,7 +69,7 @@ def _approvals(report: "Report") -> list[str]:
     return ["Asks for approval", *rows, ""]
 
 
-def _findings(report: "Report") -> list[str]:
+def _finding_lines(report: "Report") -> list[str]:
     lines = []
     for (place, tool), findings in groupby(report.findings, lambda finding: (finding.place, finding.tool)):
         lines.append(f"{place}: {tool}" if place else tool)
@@ -75,7 +77,5 @@ def _findings(report: "Report") -> list[str]:
             parameter = f" ({finding.parameter})" if finding.parameter else ""
             lines += [f"  {finding.code}{parameter}: {finding.reason}", f"    Fix: {finding.fix}"]
         lines.append("")
-    return [
-        *lines,
-        f"{counted(len(report.findings), 'finding')}; {counted(len(report.costs), 'tool')} loaded.",
-    ]
+    lines.append(f"{counted(len(report.findings), 'finding')}; {counted(len(report.costs), 'tool')} loaded.")
+    return lines

@@ -2,17 +2,22 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ferrule.cli.shell import Option, command_line
 from ferrule.cli.terminal import visible
 
 if TYPE_CHECKING:
     from ferrule.journal.journal import Journal
+
+DEFAULT_MODEL = "local"
+DEFAULT_MAX_STEPS = 25
+DEFAULT_QUEUE = "ferrule"
 
 Model = Annotated[
     str | None,
@@ -52,13 +57,18 @@ ConversationId = Annotated[str, typer.Argument(metavar="ID", help="As `ferrule r
 
 
 @contextmanager
-def wrong_use(*kinds: type[Exception], option: str | None = None) -> Iterator[None]:
+def as_usage_error(*kinds: type[Exception], option: str | None = None) -> Iterator[None]:
     """Report a ValueError, or one of these other kinds, as a mistake on the command line."""
     caught: tuple[type[Exception], ...] = (ValueError, *kinds)
     try:
         yield
     except caught as error:
         raise typer.BadParameter(visible(str(error)), param_hint=option) from None
+
+
+def is_model_from_environment(model: str | None) -> bool:
+    """Whether --model has only the value that it takes from the environment when it is not given."""
+    return model == os.environ.get("FERRULE_MODEL")
 
 
 def _log_steps(verbose: bool) -> None:
@@ -72,12 +82,12 @@ Verbose = Annotated[
 
 
 def _page_path(path: Path | None) -> Path | None:
-    """Checked at once, not after an hour's evaluation."""
+    """Check the path at once, so that a mistake does not show only after an hour's evaluation."""
     if path is None:
         return None
     from ferrule.quality.reports.pages import check_path
 
-    with wrong_use():
+    with as_usage_error():
         return check_path(path)
 
 
@@ -89,13 +99,28 @@ Html = Annotated[
 ]
 
 
-def open_journal(path: Path | None, *holding: str, create: bool = False) -> "Journal":
+def open_journal(path: Path | None, required_ids: Iterable[str] = (), *, create: bool = False) -> "Journal":
+    """The journal at `path`, or the default one.
+
+    It is a usage error if a required conversation is not in it, or, unless `create`, if `path` is no file.
+    """
     from ferrule.journal.journal import Journal
 
-    if path and not (create or path.expanduser().exists()):
+    if path and not create and not path.expanduser().exists():
         raise typer.BadParameter(f"there is no journal at {path}")
-    home = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share"
-    journal = Journal(path or Path(home, "ferrule", "runs.db"))
-    if missing := [conversation for conversation in holding if conversation not in journal]:
-        raise typer.BadParameter(f"{journal.path} has no conversation {missing[0]!r}; see `ferrule runs`")
+    data_folder = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share"
+    journal = Journal(path or Path(data_folder, "ferrule", "runs.db"))
+    for conversation_id in required_ids:
+        if conversation_id not in journal:
+            command = command_line("runs", journal_location(path, journal))
+            raise typer.BadParameter(
+                f"{journal.path} has no conversation {conversation_id!r}; see `{command}`"
+            )
     return journal
+
+
+def journal_location(given_path: Path | None, journal: "Journal") -> list[Option]:
+    """The options with which another command, in any folder, opens the same journal."""
+    if given_path is None:
+        return []
+    return [("--journal", str(journal.path))]

@@ -1,4 +1,4 @@
-"""`ferrule runs`, `show` and `delete`: what the journal holds. None of them loads a model or a tool."""
+"""`ferrule runs`, `show` and `delete`, which work on the journal. They load no model or tool."""
 
 from datetime import timedelta
 from typing import Annotated
@@ -18,12 +18,11 @@ def runs(
     """List the latest conversations."""
     found = options.open_journal(journal).conversations(limit)
     if as_json:
-        print_json(
-            [
-                {"id": c.id, "updated": c.updated.isoformat(), "status": c.status, "title": c.title}
-                for c in found
-            ]
-        )
+        rows = [
+            {"id": each.id, "updated": each.updated.isoformat(), "status": each.status, "title": each.title}
+            for each in found
+        ]
+        print_json(rows)
         return
     width = max((len(exact(each.id)) for each in found), default=0)
     for each in found:
@@ -43,7 +42,7 @@ def show(
     from ferrule.cli.replay import print_transcript
     from ferrule.journal import codec
 
-    opened = options.open_journal(journal, conversation)
+    opened = options.open_journal(journal, [conversation])
     transcript = opened.transcript(conversation)
     if html:
         from ferrule.quality.reports import write_conversation_sync
@@ -70,11 +69,16 @@ def delete(
     journal: options.JournalPath = None,
 ) -> None:
     """Delete conversations from the journal."""
-    if bool(conversations) == (older_than is not None):
+    by_id = bool(conversations)
+    by_age = older_than is not None
+    if by_id == by_age:
         raise typer.BadParameter("give either ids or --older-than")
-    opened = options.open_journal(journal, *conversations or ())
+    opened = options.open_journal(journal, conversations or ())
     if older_than is not None:
         count = opened.delete_older_than(timedelta(days=older_than), unfinished=unfinished)
     else:
-        count = sum(map(opened.delete, conversations or ()))
+        count = 0
+        for conversation_id in conversations or ():
+            if opened.delete(conversation_id):
+                count += 1
     print(f"Deleted {counted(count, 'conversation')}.")

@@ -1,5 +1,7 @@
 """Prints what `ferrule eval` found."""
 
+from typing import NamedTuple
+
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -9,30 +11,40 @@ from ferrule.quality.display import counted, duration, exact
 from ferrule.quality.evals import Comparison, Evaluation
 from ferrule.quality.evals.judging import VERDICTS
 
-_MOST_LISTED = 10
-_MOST_TOOLS = 10
+_MAX_LISTED = 10
+_MAX_REASONS = 4  # for each failed case
+_MAX_MATRIX_TOOLS = 10
+
+
+class _Entry(NamedTuple):
+    """An item of a list, with the dim lines below it."""
+
+    title: str
+    details: list[str]
 
 
 def print_scores(result: Evaluation | Comparison) -> None:
+    """Print the failed cases, the uncovered near misses, the confusion matrix and last the figures."""
     console = Console(highlight=False)
     evaluation = result.candidate if isinstance(result, Comparison) else result
 
     def say(text: str = "", style: str = "") -> None:
         console.print(Text(exact(text), style), soft_wrap=True)
 
-    def section(items: list[list[str]]) -> None:
-        for first, *rest in items[:_MOST_LISTED]:
-            say(f"  {first}")
-            for line in rest:
+    def section(heading: str, entries: list[_Entry]) -> None:
+        if not entries:
+            return
+        say(heading, "bold")
+        for entry in entries[:_MAX_LISTED]:
+            say(f"  {entry.title}")
+            for line in entry.details:
                 say(f"    {line}", "dim")
-        if items[_MOST_LISTED:]:
-            say(f"  and {len(items) - _MOST_LISTED:,} more; --html and --json have them all", "dim")
+        if len(entries) > _MAX_LISTED:
+            say(f"  and {len(entries) - _MAX_LISTED:,} more; --html and --json have them all", "dim")
         say()
 
-    for title, items in _findings(evaluation).items():
-        if items:
-            say(title, "bold")
-            section(items)
+    section("Failed cases", _failed_cases(evaluation))
+    section("Near-miss pairs that no case covers", _uncovered_pairs(evaluation))
     if evaluation.mistakes:
         say("Confusion: each row is what was expected, each column what was called", "bold")
         console.print(_matrix(evaluation), "")
@@ -45,23 +57,29 @@ def print_scores(result: Evaluation | Comparison) -> None:
         say(str(result), "bold")
 
 
-def _findings(evaluation: Evaluation) -> dict[str, list[list[str]]]:
-    failed = []
+def _failed_cases(evaluation: Evaluation) -> list[_Entry]:
+    entries = []
     for case in evaluation.failures:
-        reasons = dict.fromkeys(reason for trial in case.trials for reason in trial.reasons)
-        failed.append(
-            [f"{case.place}  {clipped(case.prompt, 90)}", *(clipped(r, 400) for r in list(reasons)[:4])]
-        )
-    gaps = [
-        [f"{' / '.join(gap.pair)}: add a case for {' and one for '.join(gap.untested)}"]
-        for gap in evaluation.uncovered
-    ]
-    return {"Failed cases": failed, "Near-miss pairs that no case covers": gaps}
+        reasons = list(dict.fromkeys(reason for trial in case.trials for reason in trial.reasons))
+        details = [clipped(reason, 400) for reason in reasons[:_MAX_REASONS]]
+        entries.append(_Entry(f"{case.place}  {clipped(case.prompt, 90)}", details))
+    return entries
+
+
+def _uncovered_pairs(evaluation: Evaluation) -> list[_Entry]:
+    entries = []
+    for gap in evaluation.uncovered:
+        pair = " / ".join(gap.pair)
+        untested = " and one for ".join(gap.untested)
+        entries.append(_Entry(f"{pair}: add a case for {untested}", []))
+    return entries
 
 
 def _figures(evaluation: Evaluation) -> list[str]:
-    files = evaluation.by_file
-    lines = [f"{file}: {score} on {score.cases:,}" for file, score in files.items() if len(files) > 1]
+    lines = []
+    by_file = evaluation.by_file
+    if len(by_file) > 1:
+        lines += [f"{file}: {score} on {score.cases:,}" for file, score in by_file.items()]
     counts = evaluation.verdicts
     lines.append(", ".join(f"{label.lower()} {counts[verdict]:,}" for verdict, label in VERDICTS.items()))
     if evaluation.right_but_invalid:
@@ -72,13 +90,17 @@ def _figures(evaluation: Evaluation) -> list[str]:
 
 
 def _matrix(evaluation: Evaluation) -> Table:
-    names, rows = evaluation.matrix(_MOST_TOOLS)
+    names, rows = evaluation.matrix(_MAX_MATRIX_TOOLS)
     table = Table("", *map(str, range(1, len(names) + 1)), box=None, header_style="dim")
     for column in table.columns[1:]:
         column.justify = "right"
-    for y, (name, row) in enumerate(zip(names, rows, strict=True)):
-        cells = (
-            Text(str(n), "green" if x == y else "red") if n else Text("·", "dim") for x, n in enumerate(row)
-        )
-        table.add_row(Text(f"{y + 1:2} {clipped(name, 32)}"), *cells)
+    for row_number, (name, counts) in enumerate(zip(names, rows, strict=True)):
+        cells = [_cell(count, is_right=column == row_number) for column, count in enumerate(counts)]
+        table.add_row(Text(f"{row_number + 1:2} {clipped(name, 32)}"), *cells)
     return table
+
+
+def _cell(count: int, *, is_right: bool) -> Text:
+    if count == 0:
+        return Text("·", "dim")
+    return Text(str(count), "green" if is_right else "red")

@@ -39,42 +39,49 @@ def serve(
     import asyncio
 
     from ferrule.cli.loading import open_tools
-    from ferrule.mcp.servers import needing_the_extra
+    from ferrule.mcp.connections import requires_mcp_extra
 
     if not tools:
         raise typer.BadParameter("name the tools with -t")
-    with needing_the_extra():
+    with requires_mcp_extra():
         from ferrule.mcp.server import make_server, serve_stdio
-    wire = None if http or host is not None or port is not None else _take_stdout()
+    uses_http = http or host is not None or port is not None
+    protocol_output = None if uses_http else _take_stdout()
     with open_tools(tools) as loaded:
         server = make_server(
             loaded.tools, deps=loaded.deps, client_approves=client_approves, max_result_chars=max_result_chars
         )
-        if wire is None:
-            _over_http(server, host or "127.0.0.1", 8000 if port is None else port, token, allow_host or [])
+        if protocol_output is None:
+            if port is None:
+                port = 8000
+            _serve_http(
+                server, host=host or "127.0.0.1", port=port, token=token, allowed_hosts=allow_host or []
+            )
         else:
             signal.signal(signal.SIGINT, signal.SIG_DFL)  # a read of stdin cannot be cancelled
-            asyncio.run(serve_stdio(server, wire))
+            asyncio.run(serve_stdio(server, protocol_output))
 
 
 def _take_stdout() -> TextIO:
     """Keep stdout for the protocol. What tools or their children print, from import on, goes to stderr."""
-    wire = os.fdopen(os.dup(1), "w", encoding="utf-8", newline="\n")
+    protocol_output = os.fdopen(os.dup(1), "w", encoding="utf-8", newline="\n")
     os.dup2(2, 1)
     sys.stdout = sys.stderr
-    return wire
+    return protocol_output
 
 
-def _over_http(server: Any, host: str, port: int, token: str | None, other_names: list[str]) -> None:
+def _serve_http(server: Any, *, host: str, port: int, token: str | None, allowed_hosts: list[str]) -> None:
     from ferrule.mcp.web import listen, serve_http
 
-    if token is not None and not (token := token.strip()):
-        raise typer.BadParameter("it is blank", param_hint="--token")
+    if token is not None:
+        token = token.strip()
+        if not token:
+            raise typer.BadParameter("it is blank", param_hint="--token")
     try:
-        with options.wrong_use(option="--host"):
+        with options.as_usage_error(option="--host"):
             listener = listen(host, port, token)
     except OSError as error:
         raise FerruleError(f"cannot listen on port {port} of {host}: {error.strerror}") from None
     address = f"[{host}]" if ":" in host else host
     print(f"Serving MCP at http://{address}:{listener.getsockname()[1]}/mcp", file=sys.stderr)
-    serve_http(server, listener, token, [address, *other_names])
+    serve_http(server, listener, token, [address, *allowed_hosts])

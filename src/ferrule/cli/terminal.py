@@ -15,12 +15,19 @@ def visible(text: str) -> str:
 
 
 def literal(value: Any) -> str:
+    """A value as one line of JSON, in which nothing is invisible."""
     return exact(json.dumps(value, ensure_ascii=False))
 
 
-def clipped(text: str, most: int) -> str:
-    return shortened(exact(" ".join(text[: 4 * most].split())) + "…" * (len(text) > 4 * most), most)
+def clipped(text: str, limit: int) -> str:
+    """The start of a text, as one line of at most `limit` characters in which nothing is invisible."""
+    start = text[: 4 * limit]  # leaves room for blank space, without going through a huge text
+    line = exact(" ".join(start.split()))
+    if len(start) < len(text):
+        line += "…"
+    return shortened(line, limit)
 
 
 def print_json(value: Any) -> None:
+    """Print a value on stdout as indented JSON, in ASCII."""
     print(json.dumps(value, indent=2))

@@ -15,7 +15,7 @@ from ferrule.core.events import CallEnd, CallProgress, CallStart, TextDelta, Too
 from ferrule.quality.display import counted, duration, exact
 from ferrule.runtime.run import Run
 
-_MARKS = {
+_SYMBOLS = {
     "ok": ("✓", "green"),
     "error": ("✗", "red"),
     "not_run": ("–", "yellow"),
@@ -25,22 +25,29 @@ _MARKS = {
 
 
 class Trace:
-    """Everything from a model or tool goes in as `Text`, which rich reads no markup in."""
+    """Prints the events of runs on a console.
+
+    Everything from a model or tool is passed as `Text`, so that rich reads no markup in it.
+    """
 
     def __init__(self, console: Console) -> None:
         self.console = console
-        self._written: list[str] = []  # the model's text so far in this turn
-        self._running: dict[str, str] = {}
-        self._shown: set[str] = set()  # the calls that have had their line
+        self._model_text: list[str] = []  # the model's text so far in this turn
+        self._running: dict[str, str] = {}  # the names of running calls, by id
+        self._announced: set[str] = set()  # the calls that have had their line
         self._seconds = 0.0  # of work since the last summary
         self._spinner = Spinner("dots", style="cyan")
 
     async def follow(self, events: AsyncIterator[Any]) -> Run[Any]:
-        began, live = time.monotonic(), None
-        self._written, self._running = [], {}
+        """Show each event of a stream, and return the Run with which it ends."""
+        began = time.monotonic()
+        live = None
+        self._model_text = []
+        self._running = {}
         with ExitStack() as stack:
             async for event in events:
-                if live is None and self.console.is_terminal:  # only now: a download may show its own bars
+                # The spinner waits for the first event, since a model's download shows its own bars.
+                if live is None and self.console.is_terminal:
                     live = stack.enter_context(
                         Live(console=self.console, get_renderable=self._status, transient=True)
                     )
@@ -50,40 +57,56 @@ class Trace:
                     self._show(event)
         self._seconds += time.monotonic() - began
         for call in run.calls:
-            if call.outcome is None and call.id not in self._shown:
+            if call.outcome is None and call.id not in self._announced:
                 self._announce(call, " is held" if call.holds else " waits")
         return run
 
     def summary(self, run: Run[Any]) -> None:
+        """Print a run's status and counts, and the time of work since the last summary."""
         counts = {"request": run.usage.requests, "call": len(run.calls), "token": run.usage.total_tokens}
         facts = (counted(number, noun) for noun, number in counts.items())
         self.note(" · ".join([run.status, *facts, duration(self._seconds)]))
         self._seconds = 0.0
 
     def note(self, text: str, style: str = "dim") -> None:
+        """Print text in a rich style, with control characters spelt out and no line breaks added."""
         self.console.print(Text(visible(text), style), soft_wrap=True)
 
     def started(self, call: ToolCall, whole: bool = False, state: str = "") -> None:
+        """Print a call with its arguments, which are clipped unless `whole`, and then its `state`."""
         line = Text.assemble(("→ ", "cyan"), (clipped(call.name, 64), "bold"), "(")
-        for position, (name, value) in enumerate(call.arguments.items()):
+        separator = ""
+        for name, value in call.arguments.items():
             shown = literal(value) if whole else clipped(literal(value), 80)
-            line.append(f"{', ' if position else ''}{exact(name)}=", "dim").append(shown, "cyan")
-        if not call.arguments and call.raw_arguments.strip() != "{}":
+            line.append(f"{separator}{exact(name)}=", "dim")
+            line.append(shown, "cyan")
+            separator = ", "
+        failed_validation = not call.arguments and call.raw_arguments.strip() != "{}"
+        if failed_validation:
             line.append(clipped(call.raw_arguments, 160), "red")
-        self.console.print(line.append(")").append(state, "yellow"), soft_wrap=True)
+        line.append(")")
+        line.append(state, "yellow")
+        self.console.print(line, soft_wrap=True)
 
     def ended(self, call: ToolCall, whole: bool = False) -> None:
-        mark, colour = _MARKS[call.outcome or "not_run"]
-        head = Text.assemble(
-            (f"{mark} {clipped(call.name, 64)}", colour), (f" {duration(call.seconds)}  ", "dim")
-        )
-        room = 400 if call.is_error else max(120, 2 * self.console.width - len(head))
+        """Print a call's outcome, its time and its result, which is clipped unless `whole`."""
+        symbol, colour = _SYMBOLS[call.outcome or "not_run"]
+        line = Text()
+        line.append(f"{symbol} {clipped(call.name, 64)}", colour)
+        line.append(f" {duration(call.seconds)}  ", "dim")
         result = call.result or ""
-        shown = visible(result).replace("\n", "\n    ") if whole else clipped(result, room)
-        self.console.print(head.append(shown, colour if call.is_error else "dim"), soft_wrap=True)
+        if whole:
+            shown = visible(result).replace("\n", "\n    ")
+        elif call.is_error:
+            shown = clipped(result, 400)
+        else:
+            rest_of_two_lines = 2 * self.console.width - len(line)
+            shown = clipped(result, max(120, rest_of_two_lines))
+        line.append(shown, colour if call.is_error else "dim")
+        self.console.print(line, soft_wrap=True)
 
     def held(self, call: ToolCall) -> None:
-        """Every argument whole, and the longest first, so that it cannot push the others off the screen."""
+        """Print a held call for the person who decides: every argument whole, and the reason."""
         print_line = self.console.print
         print_line(
             Text.assemble(("\n! ", "bold yellow"), (exact(call.name), "bold"), f" is held ({call.id})")
@@ -91,14 +114,17 @@ class Trace:
         if call.description:
             print_line(Text(f"  {clipped(call.description, 400)}", "dim"), soft_wrap=True)
         values = [(exact(name), literal(value)) for name, value in call.arguments.items()]
-        for name, value in sorted(values, key=lambda pair: -(len(pair[1]) // 200)):
+        # Long values go first, so that they cannot push the others off the screen. Values whose lengths
+        # differ by little keep their order.
+        values.sort(key=lambda pair: len(pair[1]) // 200, reverse=True)
+        for name, value in values:
             print_line(Text.assemble(f"    {name} = ", (value, "cyan")), soft_wrap=True)
         print_line(Text(f"  {exact(call.reason or '')}", "yellow"), soft_wrap=True)
 
     def _show(self, event: Any) -> None:
         match event:
             case TextDelta(text):
-                self._written.append(text)
+                self._model_text.append(text)
             case CallStart(call):
                 self._running[call.id] = call.name
                 self._announce(call)
@@ -109,14 +135,18 @@ class Trace:
                 self.ended(call)
 
     def _announce(self, call: ToolCall, state: str = "") -> None:
-        if remark := "".join(self._written).strip():
+        """Print what the model wrote before a call, and then the call."""
+        if remark := "".join(self._model_text).strip():
             self.note(remark, "italic dim")
-        self._written = []
-        self._shown.add(call.id)
+        self._model_text = []
+        self._announced.add(call.id)
         self.started(call, state=state)
 
     def _status(self) -> Group:
+        """The live part of the display: the end of the model's text, and a spinner."""
         running = ", ".join(list(self._running.values())[:5])
         self._spinner.update(text=Text(clipped(running, 100) or "the model is writing", "dim"))
-        tail = visible("".join(self._written[-400:])[-3 * self.console.width :]).splitlines()[-6:]
-        return Group(*map(Text, tail), self._spinner)
+        recent_text = "".join(self._model_text[-400:])
+        three_lines = 3 * self.console.width
+        last_lines = visible(recent_text[-three_lines:]).splitlines()[-6:]
+        return Group(*map(Text, last_lines), self._spinner)

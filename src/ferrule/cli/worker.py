@@ -1,6 +1,5 @@
 """`ferrule worker`, `follow` and `cancel`: the commands that only Temporal has."""
 
-import os
 import sys
 from typing import Annotated, Any
 
@@ -26,7 +25,7 @@ def worker(
     mcp_config: options.McpConfig = None,
     system: options.System = None,
     max_steps: options.MaxSteps = None,
-    queue: options.Queue = "ferrule",
+    queue: options.Queue = options.DEFAULT_QUEUE,
     store: options.Store = None,
     lost_after: Annotated[float, typer.Option(min=1, help="Seconds of silence that mean it is lost.")] = 30,
     max_jobs: Annotated[int, typer.Option(min=1, help="Model requests and tool calls at once.")] = 200,
@@ -39,22 +38,31 @@ def worker(
     from ferrule.runtime.agent import Agent
     from ferrule.temporal import Worker
 
-    if agent and (tools or mcp_config or system or max_steps or model != os.environ.get("FERRULE_MODEL")):
+    names_a_model = not options.is_model_from_environment(model)
+    if agent and (names_a_model or tools or mcp_config or system or max_steps):
         raise typer.BadParameter("that agent has its own model, tools and limits", param_hint="--agent")
     with open_tools(tools, mcp_config) as loaded:
-        with options.wrong_use(TypeError):
+        with options.as_usage_error(TypeError):
+            if agent:
+                served_agent = load_named(agent, "--agent")
+            else:
+                served_agent = Agent(
+                    model or options.DEFAULT_MODEL,
+                    loaded.tools,
+                    system=system,
+                    max_steps=max_steps or options.DEFAULT_MAX_STEPS,
+                )
+            make_deps = load_named(deps, "--deps") if deps else lambda: loaded.deps
             serving = Worker(
-                load_named(agent, "--agent")
-                if agent
-                else Agent(model or "local", loaded.tools, system=system, max_steps=max_steps or 25),
+                served_agent,
                 temporal,
                 queue=queue,
-                deps=load_named(deps, "--deps") if deps else lambda: loaded.deps,
+                deps=make_deps,
                 store=store,
                 lost_after=lost_after,
                 max_jobs=max_jobs,
             )
-        asyncio.run(_serve(serving, f"Serving the queue {queue!r} of {temporal}"))
+        asyncio.run(_serve_until_signal(serving, f"Serving the queue {queue!r} of {temporal}"))
 
 
 def follow(
@@ -64,7 +72,7 @@ def follow(
     from ferrule.cli.opening import open_remote
 
     with open_remote(temporal, conversation, store) as dialogue:
-        raise typer.Exit(dialogue.report(dialogue.watch(), as_json))
+        raise typer.Exit(dialogue.report(dialogue.follow(), as_json))
 
 
 def cancel(conversation: Id, temporal: Server, store: options.Store = None) -> None:
@@ -76,11 +84,12 @@ def cancel(conversation: Id, temporal: Server, store: options.Store = None) -> N
         dialogue.trace.note("Stopped.")
 
 
-async def _serve(serving: Any, greeting: str) -> None:
+async def _serve_until_signal(serving: Any, greeting: str) -> None:
     import asyncio
     import signal
 
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    stop = asyncio.Event()
+    loop = asyncio.get_running_loop()
 
     def on_signal(number: int, _: object) -> None:
         signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from ferrule.core.content import Image
-from ferrule.core.records import Hold, JsonObject, Outcome
+from ferrule.core.records import Hold, JsonObject, Outcome, Scope
 from ferrule.core.transcript import Transcript
 from ferrule.core.turn import CallState
 
@@ -31,6 +31,7 @@ class ToolCall:
     description: str = field(default="", repr=False)
     raw_arguments: str = field(default="", repr=False)
     exception: BaseException | None = field(default=None, repr=False, compare=False)
+    can_remember: tuple[Scope, ...] = ()
 
     @property
     def is_error(self) -> bool:

@@ -14,32 +14,55 @@ PAGING = "ferrule/paging"
 
 
 def value_of(result: types.CallToolResult) -> Any:
-    """Servers often say one thing twice, as content and as structure. The model reads it once."""
+    """A result's content and its structured content, as one value.
+
+    Servers often say the same thing in both. The model then gets it once.
+    """
     parts = [_part(block) for block in result.content]
-    texts = [part for part in parts if isinstance(part, str)]
-    content = "\n".join(texts) if texts == parts else parts[0] if len(parts) == 1 else parts
-    data = result.structured_content
-    if data is None or _holds_media(data, result):
+    content = _joined(parts)
+    structure = result.structured_content
+    if structure is None or _repeats_media(structure, result):
         return content
-    if isinstance(data, dict) and len(data) == 1:
-        [inner] = data.values()
-        if inner == content:
+    if isinstance(structure, dict) and len(structure) == 1:
+        [only_value] = structure.values()
+        if only_value == content:
             return content
-        if "result" in data:  # how Python servers wrap what is not an object
-            data = inner
+        if "result" in structure:  # how Python servers wrap what is not an object
+            structure = only_value
     if not parts:
-        return data
-    said = [_parsed(text) for text in texts] if texts == parts else None
-    if said is not None and data in (texts, said, *(said if len(said) == 1 else ())):
-        return data if isinstance(data, dict | list) else content
-    # The structure's keys stay at the top, where the `fields` option looks for them.
-    return {"_content": content} | data if isinstance(data, dict) else [*parts, data]
+        return structure
+    if _says_the_same(structure, parts):
+        return structure if isinstance(structure, dict | list) else content
+    if isinstance(structure, dict):
+        # The structure's keys stay at the top, where the `fields` option looks for them.
+        return {"_content": content} | structure
+    return [*parts, structure]
 
 
 def error_text(result: types.CallToolResult) -> str:
+    """The message of a result that has `isError` set. It is never empty."""
     value = value_of(result)
     text = value if isinstance(value, str) else to_json(value, fallback=repr).decode()
     return text or "The tool failed, and gave no reason."
+
+
+def _joined(parts: list[str | Image]) -> Any:
+    """One text if there are only texts, the image if it is alone, and otherwise the list."""
+    texts = [part for part in parts if isinstance(part, str)]
+    if len(texts) == len(parts):
+        return "\n".join(texts)
+    if len(parts) == 1:
+        return parts[0]
+    return parts
+
+
+def _says_the_same(structure: Any, parts: list[str | Image]) -> bool:
+    """Whether the parts are only the structure again: its items one by one, or all of it as JSON."""
+    texts = [part for part in parts if isinstance(part, str)]
+    if len(texts) < len(parts):
+        return False
+    values = [_parsed(text) for text in texts]
+    return structure in (texts, values) or [structure] == values
 
 
 def _part(block: types.ContentBlock) -> str | Image:
@@ -63,13 +86,14 @@ def _image(encoded: str, label: str) -> str | Image:
         return f"[{label} cannot be shown: {error}]"
 
 
-def _holds_media(data: Any, result: types.CallToolResult) -> bool:
-    """Whether the structure repeats an image or a file, as base64 that no model can read."""
-    holders = (getattr(block, "resource", block) for block in result.content)
-    media = [
-        found for each in holders if (found := getattr(each, "data", None) or getattr(each, "blob", None))
-    ]
-    return bool(media) and to_json(media[0]) in to_json(data)
+def _repeats_media(structure: Any, result: types.CallToolResult) -> bool:
+    """Whether the structure repeats the first image or file, as base64 that no model can read."""
+    for block in result.content:
+        source = getattr(block, "resource", block)
+        encoded = getattr(source, "data", None) or getattr(source, "blob", None)
+        if encoded:
+            return to_json(encoded) in to_json(structure)
+    return False
 
 
 def _parsed(text: str) -> Any:

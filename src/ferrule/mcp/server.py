@@ -34,9 +34,8 @@ def make_server(
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         if params.name not in by_name:
-            hint = "".join(
-                f" Did you mean {tool.name}?" for tool in intake.toolbox.near(params.name[:80])[:1]
-            )
+            near = intake.toolbox.near(params.name[:80])
+            hint = f" Did you mean {near[0].name}?" if near else ""
             raise MCPError(types.INVALID_PARAMS, f"There is no tool named {params.name[:80]!r}.{hint}")
         steps = count(1)  # the protocol wants a number that rises
 
@@ -46,7 +45,9 @@ def make_server(
 
         result = await intake.call(by_name[params.name], params.arguments or {}, report)
         wants_whole = (params.meta or {}).get(PAGING) is False
-        return _answer(result, (wants_whole and result.whole) or result.text)
+        if wants_whole and result.whole:
+            return _answer(result, result.whole)
+        return _answer(result, result.text)
 
     @asynccontextmanager
     async def lifespan(_: Server[Any]) -> AsyncIterator[None]:
@@ -66,9 +67,9 @@ def make_server(
     )
 
 
-async def serve_stdio(server: Server[Any], wire: TextIO) -> None:
-    """Until stdin ends. Answers go to `wire`."""
-    async with stdio_server(stdout=anyio.wrap_file(wire)) as (incoming, outgoing):
+async def serve_stdio(server: Server[Any], output: TextIO) -> None:
+    """Serve the requests on stdin until it ends, and write the answers to `output`."""
+    async with stdio_server(stdout=anyio.wrap_file(output)) as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
 
 
@@ -81,9 +82,13 @@ def _describe(tool: Tool, client_approves: bool) -> types.Tool:
         idempotent_hint=tool.idempotent,
         open_world_hint=not tool.trusted or tool.name == "read_result",
     )
-    text, meta = tool.definition.description, {PAGING: True} if tool.name == "read_result" else None
+    meta = {PAGING: True} if tool.name == "read_result" else None
     return types.Tool(
-        name=tool.name, description=text, input_schema=tool.schema, annotations=hints, _meta=meta
+        name=tool.name,
+        description=tool.definition.description,
+        input_schema=tool.schema,
+        annotations=hints,
+        _meta=meta,
     )
 
 
@@ -91,7 +96,8 @@ def _answer(result: Result, text: str) -> types.CallToolResult:
     images = [types.ImageContent(data=image.base64, mime_type=image.media_type) for image in result.images]
     answer = types.CallToolResult(content=[types.TextContent(text=text), *images])
     if result.outcome != "ok":
-        answer.is_error, answer.meta = True, {OUTCOME: result.outcome}
+        answer.is_error = True
+        answer.meta = {OUTCOME: result.outcome}
     elif text.startswith("{"):
         with suppress(ValueError):  # it was cut, or is prose
             answer.structured_content = from_json(text, allow_inf_nan=False)

@@ -24,30 +24,33 @@ def connect(config: Config, *, require_all: bool = False) -> AbstractAsyncContex
     A bad config raises ValueError. A dead or slow server is left out, with a warning on "ferrule.mcp";
     with `require_all`, it raises FerruleError too.
     """
-    return _Servers(config, require_all)
+    return _Connections(config, require_all)
 
 
 def connect_sync(config: Config, *, require_all: bool = False) -> AbstractContextManager[list[Tool]]:
     """`connect`, for a plain `with`."""
-    return _Servers(config, require_all)
+    return _Connections(config, require_all)
 
 
 @contextmanager
-def needing_the_extra() -> Iterator[None]:
+def requires_mcp_extra() -> Iterator[None]:
+    """Turn an ImportError in the block into a FerruleError that says what to install."""
     try:
         yield
     except ImportError as error:
         raise FerruleError(f"MCP {needs_extra('mcp')} ({error})") from None
 
 
-class _Servers:
+class _Connections:
+    """A context manager, sync or async, that gives the tools and closes their servers at its end."""
+
     def __init__(self, config: Config, require_all: bool) -> None:
         self._require_all = require_all
         self._configs = read_config(config)
         self._tools: Future[list[Tool]] = Future()
         self._tools.set_running_or_notify_cancel()  # so that a waiter's cancel leaves it alone
         self._closing = asyncio.Event()
-        self._thread = threading.Thread(target=self._work, name="ferrule-mcp", daemon=True)
+        self._thread = threading.Thread(target=self._run_loop, name="ferrule-mcp", daemon=True)
 
     def __enter__(self) -> list[Tool]:
         self._start()
@@ -85,28 +88,29 @@ class _Servers:
             self._thread.join()
         atexit.unregister(self._close)
 
-    def _work(self) -> None:
+    def _run_loop(self) -> None:
         try:
             with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-                runner.run(self._keep())
+                runner.run(self._stay_connected())
         except BaseException as error:
             if self._tools.done():
                 raise
             self._tools.set_exception(error)
 
-    async def _keep(self) -> None:
-        with needing_the_extra():
-            from ferrule.mcp.client import Server
+    async def _stay_connected(self) -> None:
+        with requires_mcp_extra():
+            from ferrule.mcp.client import ServerClient
             from ferrule.mcp.tools import make_tools
 
-        servers = [Server(config) for config in self._configs]
+        servers = [ServerClient(config) for config in self._configs]
         listing = asyncio.gather(*(server.list_tools() for server in servers))
         closing = asyncio.create_task(self._closing.wait())
         try:
             await asyncio.wait([listing, closing], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
             if listing.done():
                 listed = dict(zip(servers, listing.result(), strict=True))
-                if self._require_all and (dead := [s.config.name for s in servers if listed[s] is None]):
+                dead = [server.config.name for server in servers if listed[server] is None]
+                if dead and self._require_all:
                     raise FerruleError(f"the MCP server {dead[0]!r} is not available")
                 self._tools.set_result(make_tools(listed.items(), self._submit))
             await closing
@@ -115,6 +119,7 @@ class _Servers:
             await listing
 
     async def _submit(self, call: Coroutine[Any, Any, Any]) -> Any:
+        """Run a call on the servers' loop, and await it on the caller's."""
         if self._closing.is_set() or not self._thread.is_alive():
             call.close()
             raise ToolError("Not run: the connection to this tool's MCP server has been closed.")

@@ -13,14 +13,13 @@ def schema(tools: options.ToolsOrDefinitions = None, mcp_config: options.McpConf
     if not tools and not mcp_config:
         raise typer.BadParameter("name the tools with -t or --mcp-config")
     with open_tools(tools, mcp_config, definitions=True) as loaded:
-        print_json(
-            [
-                {
-                    "name": tool.name,
-                    "description": tool.definition.description,
-                    "effect": tool.effect,
-                    "input_schema": tool.schema,
-                }
-                for tool in loaded.tools
-            ]
-        )
+        definitions = [
+            {
+                "name": tool.name,
+                "description": tool.definition.description,
+                "effect": tool.effect,
+                "input_schema": tool.schema,
+            }
+            for tool in loaded.tools
+        ]
+        print_json(definitions)
