@@ -12,10 +12,10 @@ import pytest
 
 from ferrule import Agent, FerruleError, ModelError, Tool, tool
 from ferrule.providers import HttpModel
+from ferrule.providers.identity import identity
 from ferrule.providers.local import LocalModel
 from ferrule.quality import evaluate
 from ferrule.quality.evals import Evaluation, compare, evaluate_sync
-from ferrule.quality.evals.cache import identity
 from ferrule.quality.evals.results import CaseResult, Trial
 from ferrule.quality.similar import near_misses
 from ferrule.testing import Call, Reply, ScriptedModel, call
@@ -150,7 +150,7 @@ def test_a_models_identity_covers_its_environment_and_its_weights(tmp_path, monk
 def test_a_models_identity_is_the_same_in_every_process():
     code = """if True:
         from ferrule.providers import HttpModel as H, resolve
-        from ferrule.quality.evals.cache import identity
+        from ferrule.providers.identity import identity
         names = ("anthropic:x", "openai:x", "gemini:x", "ollama:x", "vllm:x", "local")
         for model in (*map(resolve, names), H("ollama:x", tool_format="hermes")):
             print(identity(model))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from ferrule import ToolError
 from ferrule.quality import files
-from ferrule.quality.definitions import Written, read_tools
+from ferrule.quality.definitions import RawDefinition, read_tools
 from ferrule.quality.files import line_of, read_documents
 from ferrule.quality.similar import near_misses
 
@@ -138,7 +138,7 @@ def test_every_form_gives_the_same_tool(save, documents):
     [({"readOnlyHint": True}, "read"), ({"destructiveHint": False}, "write"), ({}, "irreversible")],
 )
 def test_mcp_hints_give_the_effect(hints, effect):
-    assert Written(NAMED | {"inputSchema": SCHEMA, "annotations": hints}).tool().effect == effect
+    assert RawDefinition(NAMED | {"inputSchema": SCHEMA, "annotations": hints}).tool().effect == effect
 
 
 def test_a_wrong_definition_is_refused_with_its_line(save):
@@ -157,7 +157,7 @@ def test_near_misses_are_found_among_many_other_tools():
         "delete_weather_alert": "Delete an alert on the weather in a city.",
         **{f"get_part{n}": f"Get part{n} of kit {n + 5000}, shelf {n + 9000}." for n in range(300)},
     }
-    tools = [Written({"name": name, "description": text}).tool() for name, text in described.items()]
+    tools = [RawDefinition({"name": name, "description": text}).tool() for name, text in described.items()]
     pairs = [(a.name, b.name) for a, b in near_misses(tools)]
     assert [pair for pair in pairs if "weather" in "".join(pair)] == [tuple(described)[:2]]
     assert len(pairs) < 30 * len(tools)

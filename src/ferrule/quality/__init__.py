@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ferrule.quality.evals import evaluate_sync as evaluate_sync
     from ferrule.quality.linter import lint as lint
 
+# Each name is imported on first use, so that lint does not load what only eval needs.
 _HOMES = {"compare": "evals", "evaluate": "evals", "evaluate_sync": "evals", "lint": "linter"}
 
 if not TYPE_CHECKING:

@@ -16,8 +16,8 @@ from ferrule.tools.tool import Tool
 
 _LISTS = ("tools", "functions", "function", "functionDeclarations", "function_declarations")
 _WRAPPERS = ("result", "toolConfig", "toolSpec")  # a JSON-RPC reply's, and Bedrock's
-_HOLDERS = dict.fromkeys(_LISTS, list) | dict.fromkeys(_WRAPPERS, dict)
-_SCHEMAS = ("parameters", "input_schema", "inputSchema")
+_CONTAINERS = dict.fromkeys(_LISTS, list) | dict.fromkeys(_WRAPPERS, dict)
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 _KNOWN_SCHEMA = re.compile(r"parameters(?:JsonSchema|_json_schema)?|input(?:_s|S)chema")
 _RESULT = re.compile(r"output|response|return")
 # BFCL writes the types of Python, Java and JavaScript.
@@ -31,19 +31,26 @@ _TYPES = {
 
 
 @dataclass(frozen=True)
-class Written:
-    """A definition as it was written. It also stands in as its tool's handler, which refuses to run."""
+class RawDefinition:
+    """A definition as it was written, valid or not.
+
+    It is also the handler of its tool, so that the tool leads back to it. As a handler, it refuses to
+    run.
+    """
 
     given: Any
     place: str = ""
-    group: str = ""  # set where a file holds several lists of tools, which are never offered together
+    group: str = ""  # set where a file has several lists of tools, which are never offered together
 
     def __call__(self, /, **arguments: Any) -> NoReturn:
         raise ToolError("This tool is only a definition, with no code to run.")
 
     @property
     def body(self) -> Mapping[str, Any]:
-        body = self.given.get("function", self.given) if isinstance(self.given, Mapping) else None
+        """The object with the name and the schema, out of OpenAI's wrapper. Empty if there is none."""
+        if not isinstance(self.given, Mapping):
+            return {}
+        body = self.given.get("function", self.given)
         return body if isinstance(body, Mapping) else {}
 
     @property
@@ -59,8 +66,10 @@ class Written:
         return "write" if hints.get("destructiveHint") is False else "irreversible"
 
     def tool(self) -> Tool:
-        """One that declares no effect is not taken for a read. Raises as `Tool.from_json` does."""
-        given = _standard(self.body) if self.body else self.given
+        """The tool that it defines, which is never a read unless it says so. Raises as `Tool.from_json`
+        does.
+        """
+        given = _with_standard_types(self.body) if self.body else self.given
         if self.effect == "irreversible" and isinstance(given.get("description"), str):
             given["description"] = given["description"].removesuffix(messages.IRREVERSIBLE).rstrip()
         # MCP takes a tool without hints to be destructive.
@@ -71,36 +80,43 @@ class Written:
 def read_tools(path: str | os.PathLike[str]) -> list[Tool]:
     """A file's tools, without exact repeats. Raises ValueError with the file, the place and the cause."""
     tools = []
-    for written in {json.dumps(each.given): each for each in read_definitions(path)}.values():
+    distinct = {json.dumps(definition.given): definition for definition in read_definitions(path)}
+    for definition in distinct.values():
         try:
-            tools.append(written.tool())
+            tools.append(definition.tool())
         except (TypeError, ValueError) as error:
-            raise ValueError(f"{written.place}: {error}") from None
+            raise ValueError(f"{definition.place}: {error}") from None
     return tools
 
 
-def read_definitions(path: str | os.PathLike[str]) -> list[Written]:
-    """Whatever stands in a file where a definition should, right or wrong."""
+def read_definitions(path: str | os.PathLike[str]) -> list[RawDefinition]:
+    """Whatever stands in a file where a definition should, valid or not.
+
+    Raises ValueError if the file cannot be read, or if nothing in it has a name.
+    """
     documents = read_documents(path)
     found = []
     for line, document in documents:
-        for at, given in definitions_in(document, line):
-            apart = len(documents) > 1 and given is not document and not isinstance(document, list)
-            found.append(Written(given, f"{path}:{at}", f"{path}:{line}" if apart else ""))
-    if not any("name" in written.body for written in found):
+        for own_line, given in definitions_in(document, line):
+            # In BFCL's files, for example, each line is a request with its own list of tools.
+            is_in_request = given is not document and not isinstance(document, list)
+            group = f"{path}:{line}" if is_in_request and len(documents) > 1 else ""
+            found.append(RawDefinition(given, place=f"{path}:{own_line}", group=group))
+    if not any("name" in definition.body for definition in found):
         raise ValueError(f"{path}: there is no tool definition in it, that is, no object with a `name`")
     return found
 
 
 def definitions_in(value: Any, line: int) -> Iterator[tuple[int, Any]]:
+    """Each definition in a value, after its line. Lists, requests and replies are looked into."""
     line = line_of(value, line)
     if isinstance(value, list):
         for item in value:
             yield from definitions_in(item, line)
-    elif not isinstance(value, dict) or any(key in value for key in _SCHEMAS):
+    elif not isinstance(value, dict) or any(key in value for key in _SCHEMA_KEYS):
         yield line, value
-    elif held := [value[key] for key, kind in _HOLDERS.items() if isinstance(value.get(key), kind)]:
-        yield from definitions_in(held, line)
+    elif contents := [value[key] for key, kind in _CONTAINERS.items() if isinstance(value.get(key), kind)]:
+        yield from definitions_in(contents, line)
     elif not _is_hosted(value):
         yield line, value
 
@@ -112,7 +128,7 @@ def _is_hosted(value: JsonObject) -> bool:
     return list(value.values()) == [{}]
 
 
-def _standard(body: Mapping[str, Any]) -> JsonObject:
+def _with_standard_types(body: Mapping[str, Any]) -> JsonObject:
     """A copy whose schema has JSON Schema's type names."""
     copy = dict(body)
     if not any(_KNOWN_SCHEMA.fullmatch(str(key)) for key in body):
@@ -121,13 +137,17 @@ def _standard(body: Mapping[str, Any]) -> JsonObject:
             is_schema = isinstance(value, dict) and (key == "properties" or "properties" in value)
             if is_schema and not _RESULT.match(key):
                 raise ValueError(f"its schema is under {key!r}; put it under `parameters` or `input_schema`")
-    for key in copy.keys() & _SCHEMAS:
-        schema = copy[key] = json.loads(json.dumps(copy[key]))
-        if isinstance(schema, dict) and list(schema) == ["json"]:
-            schema = copy[key] = schema["json"]
+    for key in copy.keys() & _SCHEMA_KEYS:
+        schema = json.loads(json.dumps(copy[key]))
+        if isinstance(schema, dict) and list(schema) == ["json"]:  # Bedrock's wrapper
+            schema = schema["json"]
+        copy[key] = schema
         for node in subschemas(schema):
-            if isinstance(kind := node.get("type"), str):
+            kind = node.get("type")
+            if not isinstance(kind, str):
+                continue
+            if kind.lower() in ("any", ""):
+                del node["type"]
+            else:
                 node["type"] = _TYPES.get(kind.lower(), kind)
-                if kind.lower() in ("any", ""):
-                    del node["type"]
     return copy

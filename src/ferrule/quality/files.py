@@ -1,4 +1,8 @@
-"""Reads JSON, JSON Lines and YAML files as plain JSON values, and remembers each object's line."""
+"""Reads JSON, JSON Lines and YAML files as plain JSON values, and remembers each object's line.
+
+The files may come from strangers, so their size, their depth and what YAML's aliases repeat are limited.
+Every error names the file and the line, and where it can, says how to mend the mistake.
+"""
 
 import json
 import math
@@ -6,7 +10,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 100
@@ -16,16 +20,16 @@ _UP_TO_BRACKET = re.compile(r'(?:[^"{}\[\]]++|"(?:[^"\\]++|\\.)*+"?)*+(.?)', re.
 _NOT_SPACE = re.compile(r"\S")
 # YAML's plain scalars are read as JSON's are, so `no`, `12:30`, `007` and dates stay text.
 _NUMBER = re.compile(r"-?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
-_CONSTANTS = {"": None, "~": None} | {
-    spelling: value
-    for word, value in (("null", None), ("true", True), ("false", False))
-    for spelling in (word, word.title(), word.upper())
+_CONSTANTS = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL"), None),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
 }
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("map", "seq", "int", "float", "bool", "null")}
 _TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
 
 
-class _Object(dict[str, Any]):
+class _ObjectWithLine(dict[str, Any]):
     __slots__ = ("line",)
     line: int
 
@@ -43,7 +47,7 @@ def read_documents(path: str | os.PathLike[str]) -> list[tuple[int, Any]]:
     text = read_text(path)
     if text.lstrip().startswith("```"):
         raise ValueError(f"{path}, line 1: remove the Markdown fence (```) around the text")
-    reader = _Yaml(text) if Path(path).suffix.lower() in (".yaml", ".yml") else _Json(text)
+    reader = _YamlReader(text) if Path(path).suffix.lower() in (".yaml", ".yml") else _JsonReader(text)
     try:
         return list(reader.documents())
     except json.JSONDecodeError as error:
@@ -53,6 +57,7 @@ def read_documents(path: str | os.PathLike[str]) -> list[tuple[int, Any]]:
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
+    """A file's text, in any of JSON's encodings and with plain line breaks. Raises ValueError."""
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -68,7 +73,8 @@ def read_text(path: str | os.PathLike[str]) -> str:
 
 
 def _explain(error: json.JSONDecodeError) -> str:
-    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    before = error.doc[: error.pos].rstrip()
+    rest = error.doc[error.pos :]
     if rest.startswith(("//", "/*", "#")):
         return "JSON allows no comments"
     if before.endswith(",") and rest.startswith(("}", "]")):
@@ -77,11 +83,14 @@ def _explain(error: json.JSONDecodeError) -> str:
         return 'JSON takes only straight double quotes (")'
     if error.msg.startswith("Invalid \\"):
         return "in JSON, a backslash is written twice"
-    return f"not valid JSON: {error.msg.removesuffix(' at')}" if rest.strip() else "the JSON is cut off"
+    if not rest.strip():
+        return "the JSON is cut off"
+    return f"not valid JSON: {error.msg.removesuffix(' at')}"
 
 
 def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
+    number = float(text)
+    if not math.isfinite(number):
         raise ValueError(f"{text[:40]} is not a finite number")
     return number
 
@@ -90,26 +99,32 @@ def _too_deep() -> NoReturn:
     raise ValueError(f"values are nested more than {MAX_DEPTH} deep")
 
 
-class _Json:
+class _JsonReader:
+    """Reads one JSON value after another, however they are spread over lines."""
+
     def __init__(self, text: str) -> None:
         self._text = text
-        self.line = 1
+        self.line = 1  # how far reading has come, for errors
 
     def documents(self) -> Iterator[tuple[int, Any]]:
-        text, start, end, line = self._text, 0, 0, 1
+        """Each value, after its first line."""
         self._lines = iter(self._object_lines())
         decoder = json.JSONDecoder(
             object_pairs_hook=self._object, parse_float=_finite, parse_constant=_finite
         )
-        while found := _NOT_SPACE.search(text, end):
-            self.line = line = line + text.count("\n", start, found.start())
+        line = 1
+        start = end = 0  # of the latest document
+        while found := _NOT_SPACE.search(self._text, end):
+            line += self._text.count("\n", start, found.start())
+            self.line = line
             start = found.start()
-            value, end = decoder.raw_decode(text, start)
+            value, end = decoder.raw_decode(self._text, start)
             yield line, value
 
     def _object_lines(self) -> list[int]:
         """Where each object opens, in the order in which they close: that is how the decoder builds them."""
-        lines, opened = [], []
+        lines = []
+        opened = []  # the lines of the brackets that are still open
         for match in _UP_TO_BRACKET.finditer(self._text):
             self.line += match[0].count("\n")
             if match[1] in ("{", "["):
@@ -122,38 +137,53 @@ class _Json:
                     lines.append(line)
         return lines
 
-    def _object(self, pairs: list[tuple[str, Any]]) -> _Object:
-        made = _Object()
-        self.line = made.line = next(self._lines)
+    def _object(self, pairs: list[tuple[str, Any]]) -> _ObjectWithLine:
+        mapping = _ObjectWithLine()
+        mapping.line = next(self._lines)
+        self.line = mapping.line
         for key, value in pairs:
-            if key in made:
+            if key in mapping:
                 raise ValueError(f"the object that begins here has the key {key!r} twice")
-            made[key] = value
-        return made
+            mapping[key] = value
+        return mapping
 
 
-class _Yaml:
+class _Anchor(NamedTuple):
+    """A value that aliases can repeat, with what each repeat adds to the size and to the depth."""
+
+    value: Any
+    size: int
+    height: int
+
+
+class _YamlReader:
     """Builds values from the parser's events, since PyYAML's own builder has no limits."""
 
     def __init__(self, text: str) -> None:
         self._text = text
-        self.line = 1
-        self._anchors: dict[str, tuple[Any, int, int]] = {}  # the value, its size and its height
-        self._size = self._repeated = self._deepest = 0
+        self.line = 1  # how far reading has come, for errors
+        self._anchors: dict[str, _Anchor] = {}
+        self._size = 0  # characters and values so far, with aliases expanded
+        self._repeated = 0  # the part of that which aliases have added
+        self._deepest = 0  # the greatest depth within the value that is being read
 
     def documents(self) -> Iterator[tuple[int, Any]]:
+        """Each document that is not empty, after its first line."""
         import yaml
 
         self._events = yaml.parse(self._text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         try:
             for event in self._events:
-                if isinstance(event, yaml.NodeEvent) and (value := self._value(event, 1)) is not None:
-                    yield _line(event), value
+                if isinstance(event, yaml.NodeEvent):
+                    value = self._value(event, depth=1)
+                    if value is not None:
+                        yield _line(event), value
         except yaml.MarkedYAMLError as error:
-            self.line = error.problem_mark.line + 1 if error.problem_mark else self.line
-            within = (
-                f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
-            )
+            if error.problem_mark:
+                self.line = error.problem_mark.line + 1
+            within = ""
+            if error.context_mark:
+                within = f" ({error.context} from line {error.context_mark.line + 1})"
             raise ValueError(f"not valid YAML: {error.problem}{within}{self._advice(error)}") from None
         except yaml.reader.ReaderError as error:
             self.line = self._text.partition(chr(error.character))[0].count("\n") + 1
@@ -164,15 +194,19 @@ class _Yaml:
             return "; replace its no-break spaces (U+00A0) with plain ones"
         if re.search(r"(?m)^ *\t", self._text):
             return "; indent with spaces, not tabs"
-        return "; put text that holds a colon in quotes" if "mapping values" in str(error) else ""
+        if "mapping values" in str(error):
+            return "; put text that holds a colon in quotes"
+        return ""
 
     def _value(self, event: Any, depth: int) -> Any:
-        self.line, kind = _line(event), type(event).__name__
+        self.line = _line(event)
+        kind = type(event).__name__
         if kind == "AliasEvent":
             return self._alias(event.anchor, depth)
         if event.tag and event.tag not in _PLAIN_TAGS and event.tag not in _TEXT_TAGS:
             raise ValueError(f"the tag {event.tag!r} is not supported; put text that begins with ! in quotes")
-        size_before, deepest_before = self._size, self._deepest
+        size_before = self._size
+        deepest_before = self._deepest
         self._size += 1 + len(getattr(event, "value", ""))
         self._deepest = depth
         if kind == "ScalarEvent":
@@ -184,35 +218,40 @@ class _Yaml:
         else:
             value = self._mapping(depth)
         if event.anchor:
-            self._anchors[event.anchor] = value, self._size - size_before, self._deepest - depth
+            self._anchors[event.anchor] = _Anchor(
+                value, size=self._size - size_before, height=self._deepest - depth
+            )
         self._deepest = max(self._deepest, deepest_before)
         return value
 
     def _members(self) -> Iterator[Any]:
-        while not type(event := next(self._events)).__name__.endswith("EndEvent"):
+        """The first event of each member of the list or mapping that has just begun."""
+        for event in self._events:
+            if type(event).__name__.endswith("EndEvent"):
+                return
             yield event
 
-    def _mapping(self, depth: int) -> _Object:
-        made = _Object()
-        made.line = self.line
+    def _mapping(self, depth: int) -> _ObjectWithLine:
+        mapping = _ObjectWithLine()
+        mapping.line = self.line
         merged: list[Any] = []
         for key in self._members():
             self.line = _line(key)
             if not hasattr(key, "value"):
                 raise ValueError("a key must be text; put text that begins with { or [ in quotes")
-            if key.value in made:
+            if key.value in mapping:
                 raise ValueError(f"the key {key.value!r} appears twice")
             self._size += len(key.value)
             value = self._value(next(self._events), depth + 1)
             if key.value == "<<" and not key.style:
                 merged += value if isinstance(value, list) else [value]
             else:
-                made[key.value] = value
+                mapping[key.value] = value
         for other in merged:
             if not isinstance(other, dict):
                 raise ValueError("only mappings can be merged with <<")
-            made.update({key: value for key, value in other.items() if key not in made})
-        return made
+            mapping.update({key: value for key, value in other.items() if key not in mapping})
+        return mapping
 
     def _alias(self, name: str, depth: int) -> Any:
         if name not in self._anchors:
@@ -223,7 +262,9 @@ class _Yaml:
         self._deepest = max(self._deepest, depth + height)
         if self._repeated > MAX_REPEATED:
             raise ValueError(f"aliases repeat more than {MAX_REPEATED // 2**20} MB of values")
-        return value if depth + height <= MAX_DEPTH + 1 else _too_deep()
+        if depth + height > MAX_DEPTH + 1:
+            _too_deep()
+        return value
 
 
 def _line(event: Any) -> int:

@@ -3,36 +3,33 @@
 Replies are kept, not verdicts: a change to what a case expects costs no request.
 """
 
-import json
 import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields, is_dataclass, replace
-from functools import cache
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from ferrule import providers
 from ferrule.core.records import Reply
-from ferrule.core.request import Model
 from ferrule.errors import FerruleError
 from ferrule.journal import codec
-from ferrule.providers.services import SERVICES
 
 _TABLE = "replies_1"  # the number is the format's version
-_NOT_SETTINGS = ("_api_key", "_link", "_engine", "_codec", "_timeout", "_retries", "context_window")
 
 
 class Cache:
-    """A SQLite file that only its owner can read. Many processes may share it."""
+    """A SQLite file that only its owner can read. Many processes may share it.
+
+    Its methods raise FerruleError if the file cannot be used.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = Path(path).expanduser()
-        with self._explained():
+        with self._naming_the_file():
             self._path.parent.mkdir(parents=True, exist_ok=True)
             if not self._path.exists():
                 self._path.touch(0o600)
@@ -42,21 +39,28 @@ class Cache:
             self._database.execute(f"CREATE TABLE IF NOT EXISTS {_TABLE} (key PRIMARY KEY, reply, seconds)")
 
     def get(self, key: str) -> tuple[Reply, float] | None:
-        with self._explained():
-            row = self._database.execute(f"SELECT * FROM {_TABLE} WHERE key = ?", (key,)).fetchone()
-            reply = row and codec.decode(from_json(row[1]))
-        return (reply, row[2]) if isinstance(reply, Reply) else None
+        """The reply under this key and the seconds that it took, if there is one."""
+        with self._naming_the_file():
+            query = f"SELECT reply, seconds FROM {_TABLE} WHERE key = ?"
+            row = self._database.execute(query, (key,)).fetchone()
+            if row is None:
+                return None
+            encoded, seconds = row
+            reply = codec.decode(from_json(encoded))
+        return (reply, seconds) if isinstance(reply, Reply) else None
 
     def put(self, key: str, reply: Reply, seconds: float) -> None:
+        """Keep a reply, without the provider's own state."""
         row = (key, codec.encode(replace(reply, native=None)), seconds)
-        with self._explained():
+        with self._naming_the_file():
             self._database.execute(f"INSERT OR REPLACE INTO {_TABLE} VALUES (?, ?, ?)", row)
 
     def close(self) -> None:
+        """Close the file."""
         self._database.close()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _naming_the_file(self) -> Iterator[None]:
         try:
             yield
         except (OSError, ValueError, sqlite3.Error) as error:
@@ -64,43 +68,5 @@ class Cache:
 
 
 def digest(*parts: Any) -> str:
+    """A hash of values that pydantic can write as JSON."""
     return sha256(to_json(parts)).hexdigest()
-
-
-def identity(model: Model) -> str:
-    """All that decides how this model answers. Raises TypeError for a model that does not tell."""
-    if isinstance(own := getattr(model, "cache_key", None), str):
-        return digest(model.name, own)
-    if not _is_ours(model):
-        raise TypeError(f"to cache a {type(model).__name__}, give it a `cache_key` that names its settings")
-    # Whatever is not known to be harmless counts, so a new setting can never bring back a stale reply.
-    settings = {name: value for name, value in vars(model).items() if name not in _NOT_SETTINGS}
-    provider, _, name = model.name.partition(":")
-    url = os.environ.get(SERVICES[provider].url_variable) if provider in SERVICES else None
-    weights = Path(name if provider == "local" else "").expanduser()
-    changed = weights.stat().st_mtime_ns if os.path.isfile(weights) else None
-    return digest(json.dumps(settings, default=_stable), url, changed, _providers_code())
-
-
-def _stable(value: Any) -> Any:
-    """A setting in a form that is the same in every process, as the order of a set is not."""
-    if isinstance(value, Model):  # one model may wrap another
-        return identity(value)
-    if is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in fields(value)}
-    if _is_ours(value) and hasattr(value, "__dict__"):
-        return {"": type(value), **vars(value)}
-    if isinstance(value, set | frozenset):
-        return sorted(map(repr, value))
-    return getattr(value, "__qualname__", None) or repr(value)
-
-
-def _is_ours(value: object) -> bool:
-    return type(value).__module__.startswith(providers.__name__)
-
-
-@cache
-def _providers_code() -> str:
-    """This code words the request, so a new version of it may get other replies."""
-    files = sorted(Path(providers.__file__).parent.rglob("*.py"))
-    return sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from ferrule.core.records import JsonObject
-from ferrule.quality.evals.results import CaseResult, Evaluation, Z
+from ferrule.quality.evals.results import Z_95, CaseResult, Evaluation
 
 Pair = tuple[CaseResult, CaseResult]
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`pairs` holds the cases that both sides answered without an error, the baseline's result first."""
+    """Two evaluations. `pairs` has the cases that both answered without an error, the baseline's first."""
 
     baseline: Evaluation
     candidate: Evaluation
@@ -20,10 +20,12 @@ class Comparison:
 
     @property
     def better(self) -> list[Pair]:
+        """The pairs in which the candidate scored higher."""
         return [(old, new) for old, new in self.pairs if new.score > old.score]
 
     @property
     def worse(self) -> list[Pair]:
+        """The pairs in which the candidate scored lower."""
         return [(old, new) for old, new in self.pairs if new.score < old.score]
 
     @property
@@ -33,21 +35,27 @@ class Comparison:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """At 95%. As Bonett and Price do, add one case for each side, so that few cases give a wide one."""
+        """The 95% interval of the difference.
+
+        As Bonett and Price do, this adds one case for each side, so that few cases give a wide
+        interval.
+        """
         changes = [1, -1, *(new.score - old.score for old, new in self.pairs)]
         mean = fmean(changes)
-        reach = Z * math.sqrt(fmean((change - mean) ** 2 for change in changes) / len(changes))
-        return max(-1.0, mean - reach), min(1.0, mean + reach)
+        margin = Z_95 * math.sqrt(fmean((change - mean) ** 2 for change in changes) / len(changes))
+        return max(-1.0, mean - margin), min(1.0, mean + margin)
 
     @property
     def p_value(self) -> float:
         """The exact two-sided sign test on the cases that changed. Without repeats, it is McNemar's."""
         better, worse = len(self.better), len(self.worse)
+        outcomes: int = 2 ** (better + worse)
         tail = sum(math.comb(better + worse, k) for k in range(min(better, worse) + 1))
-        return min(1.0, 2 * tail / (1 << (better + worse)))
+        return min(1.0, 2 * tail / outcomes)
 
     @property
     def conclusion(self) -> str:
+        """In words. One side is called better only if the test and the interval agree."""
         low, high = self.interval
         if self.p_value >= 0.05 or low <= 0 <= high:
             return "no clear difference"
@@ -63,18 +71,36 @@ class Comparison:
 
     def as_json(self) -> JsonObject:
         """The candidate's own JSON, with a `comparison`."""
-        figures = {name: getattr(self, name) for name in ("difference", "interval", "p_value", "conclusion")}
-        changed = {name: [new.place for _, new in getattr(self, name)] for name in ("better", "worse")}
-        comparison = {"pairs": len(self.pairs), **figures, **changed, "baseline": self.baseline.as_json()}
+        comparison = {
+            "pairs": len(self.pairs),
+            "difference": self.difference,
+            "interval": self.interval,
+            "p_value": self.p_value,
+            "conclusion": self.conclusion,
+            "better": [new.place for _, new in self.better],
+            "worse": [new.place for _, new in self.worse],
+            "baseline": self.baseline.as_json(),
+        }
         return self.candidate.as_json() | {"comparison": comparison}
 
 
 def compare(baseline: Evaluation, candidate: Evaluation) -> Comparison:
-    """Cases pair up by id and prompt, so the two sides may give their tools different names."""
-    old, new = (
-        {(c.id, c.prompt): c for c in side.cases if all(trial.verdict != "error" for trial in c.trials)}
-        for side in (baseline, candidate)
-    )
-    if not (pairs := [(old[key], new[key]) for key in new if key in old]):
+    """Compare two evaluations. Raises ValueError if they have no answered case in common.
+
+    Cases pair up by id and prompt, so the two sides may give their tools different names.
+    """
+    old = _answered_cases(baseline)
+    new = _answered_cases(candidate)
+    pairs = [(old[key], new[key]) for key in new if key in old]
+    if not pairs:
         raise ValueError("the two evaluations have no answered case in common")
     return Comparison(baseline, candidate, pairs)
+
+
+def _answered_cases(evaluation: Evaluation) -> dict[tuple[str, str], CaseResult]:
+    """The cases with no model error, by id and prompt."""
+    return {
+        (case.id, case.prompt): case
+        for case in evaluation.cases
+        if all(trial.verdict != "error" for trial in case.trials)
+    }

@@ -16,7 +16,8 @@ from ferrule.core.records import Call, Reply
 from ferrule.core.request import Model, Request
 from ferrule.errors import ModelError
 from ferrule.providers import resolve
-from ferrule.quality.evals.cache import Cache, digest, identity
+from ferrule.providers.identity import identity
+from ferrule.quality.evals.cache import Cache, digest
 from ferrule.quality.evals.case import Case
 from ferrule.quality.evals.judging import attempt, judge
 from ferrule.quality.evals.offering import Catalogue

@@ -1,4 +1,10 @@
-"""Checks tool definitions without a model."""
+"""Checks tool definitions without a model.
+
+Each tool, from Python, a file or a server, first becomes a `Subject`. A rule is a function that takes a
+subject and yields findings; the rules are in one file for each topic. `pairs` then compares the tools that
+are offered together. Last, `lint` drops the findings that are switched off, and adds to the report what
+each tool costs and when it will ask for approval.
+"""
 
 import json
 import os
@@ -8,7 +14,7 @@ from typing import Any
 
 from ferrule.core.tokens import definition_tokens
 from ferrule.providers.services import SERVICES
-from ferrule.quality.definitions import Written, definitions_in, read_definitions
+from ferrule.quality.definitions import RawDefinition, definitions_in, read_definitions
 from ferrule.quality.linter.approvals import approval_of, brings_outside_text
 from ferrule.quality.linter.descriptions import check_description, check_effect
 from ferrule.quality.linter.dialects import check_dialects
@@ -18,8 +24,8 @@ from ferrule.quality.linter.names import check_jobs, check_name, check_style
 from ferrule.quality.linter.pairs import check_together
 from ferrule.quality.linter.parameters import check_parameters
 from ferrule.quality.linter.results import check_result
-from ferrule.quality.linter.settings import Settings, known, nearest_pyproject, read_settings
-from ferrule.quality.linter.subjects import Subject, from_tool, from_written
+from ferrule.quality.linter.settings import LintSettings, checked_names, nearest_pyproject, read_settings
+from ferrule.quality.linter.subjects import Subject, from_definition, from_tool
 from ferrule.tools.tool import Tool, refuse_undeclared
 
 Source = Tool | Mapping[str, Any] | str | os.PathLike[str]
@@ -39,52 +45,74 @@ def lint(
     `ignore` and `providers` add to the settings in `config`: a TOML file, True for the nearest
     pyproject.toml, or False for none. A file or setting that cannot be read raises ValueError.
     """
-    path = (nearest_pyproject() if config else None) if isinstance(config, bool) else config
-    settings = read_settings(path) if path else Settings()
-    ignore = known(ignore, CODES, "ignore")
-    providers = list(dict.fromkeys(settings.providers + known(providers, SERVICES, "providers")))
-    subjects, groups = _gather([tools] if isinstance(tools, Tool | Mapping | str | os.PathLike) else tools)
+    settings = _load_settings(config)
+    ignore = checked_names(ignore, CODES, "ignore")
+    providers = checked_names(providers, SERVICES, "providers")
+    providers = list(dict.fromkeys([*settings.providers, *providers]))
+    sources = [tools] if isinstance(tools, Tool | Mapping | str | os.PathLike) else tools
+    subjects, groups = _gather(sources)
+
     found = {subject: list(_check(subject, providers)) for subject in subjects}
     for group in groups:
         for subject, finding in check_together(group):
             found[subject].append(finding)
-    findings: list[Finding] = []
+
+    report = Report(findings=[], costs=[], outside=[], approvals=[])
     for subject in subjects:
-        own = known(subject.ignored, CODES, f"{subject.place or subject.name}: its list of rules to ignore")
-        off = settings.ignored_for(subject.name).union(ignore, own)
-        kept = (finding for finding in dict.fromkeys(found[subject]) if finding.code not in off)
-        findings += (replace(finding, tool=subject.name, place=subject.place) for finding in kept)
-    usable = [(subject, subject.tool) for subject in subjects if subject.tool]
-    return Report(
-        findings,
-        [Cost(subject.name, definition_tokens([tool.definition])) for subject, tool in usable],
-        [subject.name for subject, tool in usable if brings_outside_text(tool)],
-        [approval for subject, tool in usable if (approval := approval_of(subject, tool))],
-    )
+        where = f"{subject.place or subject.name}: its list of rules to ignore"
+        ignored_by_tool = checked_names(subject.ignored, CODES, where)
+        ignored = settings.ignored_for(subject.name).union(ignore, ignored_by_tool)
+        for finding in dict.fromkeys(found[subject]):
+            if finding.code not in ignored:
+                report.findings.append(replace(finding, tool=subject.name, place=subject.place))
+        if subject.tool is None:
+            continue
+        report.costs.append(Cost(subject.name, definition_tokens([subject.tool.definition])))
+        if brings_outside_text(subject.tool):
+            report.outside.append(subject.name)
+        if approval := approval_of(subject, subject.tool):
+            report.approvals.append(approval)
+    return report
+
+
+def _load_settings(config: str | os.PathLike[str] | bool) -> LintSettings:
+    path = nearest_pyproject() if config is True else config
+    if not path:
+        return LintSettings()
+    return read_settings(path)
 
 
 def _gather(sources: Iterable[Source]) -> tuple[list[Subject], list[list[Subject]]]:
     """Each distinct tool once, and the lists in which they are offered together."""
     subjects: dict[object, Subject] = {}
     groups: dict[str, dict[object, Subject]] = {}
-    for item in (item for source in sources for item in _expand(source)):
-        try:
-            key = item if isinstance(item, Tool) else json.dumps(item.given, default=repr)
-        except RecursionError:
-            raise ValueError("a definition is nested too deeply") from None
-        if key not in subjects:
-            subjects[key] = from_tool(item) if isinstance(item, Tool) else from_written(item)
-        groups.setdefault("" if isinstance(item, Tool) else item.group, {})[key] = subjects[key]
+    for source in sources:
+        for item in _expand(source):
+            key = _identity(item)
+            if key not in subjects:
+                subjects[key] = from_tool(item) if isinstance(item, Tool) else from_definition(item)
+            group_name = "" if isinstance(item, Tool) else item.group
+            groups.setdefault(group_name, {})[key] = subjects[key]
     return list(subjects.values()), [list(group.values()) for group in groups.values()]
 
 
-def _expand(source: Source) -> Sequence[Tool | Written]:
+def _identity(item: Tool | RawDefinition) -> object:
+    """A key that is equal for exact repeats."""
+    if isinstance(item, Tool):
+        return item
+    try:
+        return json.dumps(item.given, default=repr)
+    except RecursionError:
+        raise ValueError("a definition is nested too deeply") from None
+
+
+def _expand(source: Source) -> Sequence[Tool | RawDefinition]:
     if isinstance(source, Tool):
         return [source]
     if isinstance(source, str | os.PathLike):
         return read_definitions(source)
     if isinstance(source, Mapping):
-        return [Written(given) for _, given in definitions_in(dict(source), 0)]
+        return [RawDefinition(given) for _, given in definitions_in(dict(source), 0)]
     if callable(source):
         refuse_undeclared(source)
     raise TypeError(f"lint takes tools, definitions and paths, not {type(source).__name__}")
@@ -93,7 +121,7 @@ def _expand(source: Source) -> Sequence[Tool | Written]:
 def _check(subject: Subject, providers: Sequence[str]) -> Iterator[Finding]:
     if subject.tool is None:
         fix = "Write a name, a description, and a valid JSON Schema of type object."
-        yield Finding("invalid-definition", f"It cannot be loaded: {subject.refusal}.", fix)
+        yield Finding("invalid-definition", f"It cannot be loaded: {subject.load_error}.", fix)
     yield from check_hidden(subject)
     if subject.name:
         for rule in _RULES:

@@ -1,4 +1,4 @@
-"""Foretells, from declarations alone, which calls the gate will hold for a person."""
+"""Predicts, from declarations alone, which calls will be held for a person."""
 
 import dataclasses
 import datetime
@@ -15,55 +15,81 @@ from ferrule.tools.results import Fields
 from ferrule.tools.tool import Tool
 
 _NOT_TEXT = (
-    *(int, float, decimal.Decimal, type(None), enum.Enum, uuid.UUID),
-    *(datetime.date, datetime.time, datetime.timedelta),
+    int,
+    float,
+    decimal.Decimal,
+    type(None),
+    enum.Enum,
+    uuid.UUID,
+    datetime.date,
+    datetime.time,
+    datetime.timedelta,
 )
 
 
 def brings_outside_text(tool: Tool) -> bool:
+    """Whether a result of this tool can bring outside text, going by its return type."""
     returns = tool.signature.returns if tool.signature else Any
-    return not tool.trusted and _can_hold_text(returns, tool.fields, ())
+    return not tool.trusted and _can_contain_text(returns, tool.fields, ())
 
 
-def _can_hold_text(hint: Any, kept: Fields | None, above: tuple[type, ...]) -> bool:
-    """By type, what `holds_free_text` decides by value: a dict's keys are text, a class's fields are not."""
-    origin, members = get_origin(hint), [member for member in get_args(hint) if member is not ...]
+def _can_contain_text(hint: Any, kept: Fields | None, ancestors: tuple[type, ...]) -> bool:
+    """Decide by type what a run decides by value. A dict's keys are text; a class's field names are not."""
+    origin = get_origin(hint)
+    members = [member for member in get_args(hint) if member is not ...]
     if origin is Literal:
         return not all(isinstance(member, _NOT_TEXT) for member in members)
+    if origin is Annotated:
+        return _can_contain_text(members[0], kept, ancestors)
     if origin is not None:
-        members = members[:1] if origin is Annotated else members
-        return not members or any(_can_hold_text(member, kept, above) for member in members)
+        return not members or any(_can_contain_text(member, kept, ancestors) for member in members)
     if not isinstance(hint, type):
         return hint is not None
-    if issubclass(hint, _NOT_TEXT) or hint in above:
+    if issubclass(hint, _NOT_TEXT) or hint in ancestors:
         return False
+    fields = _field_types(hint)
+    if fields is None:
+        return True
+    ancestors = (*ancestors, hint)
+    if kept is None:
+        return any(_can_contain_text(field, None, ancestors) for field in fields.values())
+    return any(_can_contain_text(fields[name], kept[name], ancestors) for name in fields if name in kept)
+
+
+def _field_types(hint: type) -> dict[str, Any] | None:
+    """The types of a dataclass's or a pydantic model's fields. None if not all of them can be known."""
     if dataclasses.is_dataclass(hint):
         try:
-            fields = typing.get_type_hints(hint)
+            return typing.get_type_hints(hint)
         except NameError:
-            return True
-    elif hasattr(hint, "__pydantic_fields__") and not getattr(hint, "model_computed_fields", None):
-        fields = {name: field.annotation for name, field in hint.__pydantic_fields__.items()}
-    else:
-        return True
-    shown = (name for name in fields if kept is None or name in kept)
-    return any(_can_hold_text(fields[name], kept and kept[name], (*above, hint)) for name in shown)
+            return None
+    if hasattr(hint, "__pydantic_fields__") and not getattr(hint, "model_computed_fields", None):
+        return {name: field.annotation for name, field in hint.__pydantic_fields__.items()}
+    return None
 
 
 def approval_of(subject: Subject, tool: Tool) -> Approval | None:
+    """When the tool's calls will be held under default settings, or None if they will not be."""
     if tool.approval.constant:
-        why = "it cannot be undone" if tool.effect == "irreversible" else "it has approval=True"
-        return Approval(
-            subject.name, "always", f"always: {why if subject.effect else 'it declares no effect'}"
-        )
-    guarded = _guarded(subject, tool)
+        if not subject.effect:
+            why = "it declares no effect"
+        elif tool.effect == "irreversible":
+            why = "it cannot be undone"
+        else:
+            why = "it has approval=True"
+        return Approval(subject.name, "always", f"always: {why}")
+    by_guard = _when_guard_holds(subject, tool)
     if tool.approval.constant is None:
         when = "when its approval rule says so"
-        return Approval(subject.name, "rule", f"{when}, and {guarded}" if guarded else when)
-    return Approval(subject.name, "outside", guarded) if guarded else None
+        if by_guard:
+            when += f", and {by_guard}"
+        return Approval(subject.name, "rule", when)
+    if by_guard:
+        return Approval(subject.name, "outside", by_guard)
+    return None
 
 
-def _guarded(subject: Subject, tool: Tool) -> str | None:
+def _when_guard_holds(subject: Subject, tool: Tool) -> str | None:
     targets = [".".join(target) for target in tool.targets]
     if tool.effect == "read":
         for parameter in subject.parameters:
@@ -73,8 +99,14 @@ def _guarded(subject: Subject, tool: Tool) -> str | None:
                 targets.append(parameter.path)
     if tool.allow.constant or (tool.effect == "read" and not targets):
         return None
-    ways = ["its allow rule passes the call"] if tool.allow.constant is None else []
+    exceptions = []
+    if tool.allow.constant is None:
+        exceptions.append("its allow rule passes the call")
     if targets:
-        ways.append(f"the user or a trusted tool gave {' and '.join(dict.fromkeys(targets))}")
-    when = f"after outside text, unless {', or '.join(ways)}" if ways else "after outside text"
-    return when if subject.effect else f"{when} (it declares no effect, so it counts as a write)"
+        exceptions.append(f"the user or a trusted tool gave {' and '.join(dict.fromkeys(targets))}")
+    when = "after outside text"
+    if exceptions:
+        when += f", unless {', or '.join(exceptions)}"
+    if not subject.effect:
+        when += " (it declares no effect, so it counts as a write)"
+    return when

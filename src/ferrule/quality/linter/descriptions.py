@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from itertools import pairwise, takewhile
 
 from ferrule.quality.linter.findings import Finding, quoted
-from ferrule.quality.linter.names import EMPTY_WORDS, is_plural
+from ferrule.quality.linter.names import VAGUE_WORDS, is_plural
 from ferrule.quality.linter.subjects import Subject
 from ferrule.quality.words import NOUNS_TOO, VERB_KINDS, as_verb, stem, stems, word_set, words
 
-_EMPTY = frozenset(map(stem, EMPTY_WORDS | {"returns", "todo", "tbd", "description", "get"}))
-_THOROUGH = 45  # words: a description this long gives its context, whatever the phrasing
+_VAGUE_STEMS = frozenset(map(stem, VAGUE_WORDS | {"returns", "todo", "tbd", "description", "get"}))
+_THOROUGH_WORDS = 45  # a description this long gives its context, whatever the phrasing
 _WHEN = re.compile(
     r"""\b(?: (?:use|call|invoke|run|pick|choose|try|consult)\s+(?:it|this|me|only|for|to|if|first|as|on|with)
       | when(?:ever)? | useful | helpful | handy | ideal | suit(?:ed|able) | intended | meant | prefer\w*
@@ -35,7 +35,7 @@ _RETURNS = re.compile(
 )
 # The object of these verbs is the result.
 _FETCHES = word_set("get fetch retrieve read list find obtain display view look search check query browse")
-_MAKES = word_set(
+_COMPUTES = word_set(
     """add analyze calculate classify compute convert count decode determine divide echo encode estimate
     evaluate export extract forecast generate identify multiply predict recommend reverse select solve sort
     subtract suggest sum summarise summarize transcribe translate"""
@@ -52,7 +52,9 @@ _OTHER_CHANGES = word_set(
     install invite lock mark merge move push reboot reject reset restart restore share ship shutdown
     subscribe unlock"""
 )
-_IDLE = _FETCHES | _MAKES - {"add"} | word_set("return show handle manage process do deal work")
+_NO_CHANGE_VERBS = (
+    _FETCHES | (_COMPUTES - {"add"}) | word_set("return show handle manage process do deal work")
+)
 _DETERMINERS = word_set("a an the one each its their s")
 _COMPUTED = word_set(
     """numbers integers two text string strings whitespace duplicates days vectors matrices summary
@@ -76,7 +78,7 @@ _CONSEQUENCE = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _MESSAGES = word_set("email mail message sms text tweet invoice notification reply comment")
-_TO_STATE = {
+_CONSEQUENCES_TO_STATE = {
     "delete": "what is lost, and whether it can be restored",
     "cancel": "what ends, at what cost, and whether it can be taken back",
     "pay": "whose money moves, when, and whether that can be reversed",
@@ -85,16 +87,17 @@ _TO_STATE = {
 
 
 def check_description(subject: Subject) -> Iterator[Finding]:
+    """Find a description that is missing, repeats the name, or omits when to call or what comes back."""
     text = subject.description
     fix = "Say what the tool does, when to use it, and what comes back."
     if not text.strip():
         yield Finding("no-description", "The model has only the name to go by.", fix)
     elif not subject.is_english:
         return
-    elif not stems(text) - stems(subject.name) - _EMPTY:
+    elif not stems(text) - stems(subject.name) - _VAGUE_STEMS:
         yield Finding("repeats-name", f"The description adds nothing to the name: {quoted(text)}.", fix)
     else:
-        if len(text.split()) < _THOROUGH and not _WHEN.search(text):
+        if len(text.split()) < _THOROUGH_WORDS and not _WHEN.search(text):
             yield Finding(
                 "no-when",
                 "The description does not say when to use the tool.",
@@ -109,29 +112,48 @@ def check_description(subject: Subject) -> Iterator[Finding]:
 
 
 def _says_result(subject: Subject) -> bool:
-    if subject.result == {"type": "null"} or (subject.result and subject.given):
+    has_output_schema = subject.result and subject.given
+    if subject.result == {"type": "null"} or has_output_schema or _RETURNS.search(subject.description):
         return True
-    if _RETURNS.search(subject.description):
-        return True
-    first = "".join(subject.opening[:1])
-    if subject.kind in ("read", "compute") and not (as_verb(first) or first.endswith("s")):
+    opening = subject.opening
+    first = opening[0] if opening else ""
+    opens_with_verb = as_verb(first) or first.endswith("s")
+    if subject.kind in ("read", "compute") and not opens_with_verb:
         return True  # "Daily closing prices for one ticker."
-    for at, word in enumerate(subject.opening):
-        verb = as_verb(word) if at == 0 or subject.opening[at - 1] in ("to", "and") else None
-        if verb in _MAKES and (verb != "add" or not _changes(subject)):
+    for position, word in enumerate(opening):
+        if position > 0 and opening[position - 1] not in ("to", "and"):
+            continue  # not a place for a verb
+        verb = as_verb(word)
+        if verb in _COMPUTES and (verb != "add" or not _name_says_change(subject)):
             return True
-        if verb in _FETCHES:
-            rest = subject.opening[at + 1 :]
-            named = list(takewhile(lambda word: word not in _ENDS_OBJECT, rest[rest[:1] == ["for"] :]))
-            if verb in ("search", "query") and rest[:1] != ["for"]:
-                return "for" in rest and not stems(" ".join(rest[rest.index("for") :])) <= _EMPTY
-            beyond = stems(" ".join(named)) - stems(subject.name) - _EMPTY - {"up", "current"}
-            if beyond or verb == "list" or _SELF_EVIDENT.intersection(named) or any(map(is_plural, named)):
-                return True
+        if verb not in _FETCHES:
+            continue
+        rest = opening[position + 1 :]
+        if rest[:1] == ["for"]:
+            rest = rest[1:]
+        elif verb in ("search", "query"):  # the object is the place, as in "Search the wiki for pages"
+            return _says_what_is_sought(rest)
+        if verb == "list" or _object_says_result(subject, rest):
+            return True
     return False
 
 
-def _changes(subject: Subject) -> bool:
+def _says_what_is_sought(after_verb: list[str]) -> bool:
+    if "for" not in after_verb:
+        return False
+    sought = after_verb[after_verb.index("for") :]
+    return bool(stems(" ".join(sought)) - _VAGUE_STEMS)
+
+
+def _object_says_result(subject: Subject, after_verb: list[str]) -> bool:
+    """Whether the object of a verb such as "get" says more than the tool's name, or needs no more."""
+    object_words = list(takewhile(lambda word: word not in _ENDS_OBJECT, after_verb))
+    if stems(" ".join(object_words)) - stems(subject.name) - _VAGUE_STEMS - {"up", "current"}:
+        return True
+    return any(word in _SELF_EVIDENT or is_plural(word) for word in object_words)
+
+
+def _name_says_change(subject: Subject) -> bool:
     """Whether the name says that the tool changes something."""
     if subject.kind not in _CHANGING and subject.parts.verb not in _OTHER_CHANGES:
         return False
@@ -140,48 +162,83 @@ def _changes(subject: Subject) -> bool:
     return not (subject.kind == "create" and _CHANGES_NOTHING.search(subject.description))
 
 
-def _tells_of_change(subject: Subject) -> bool:
-    """An opening word counts unless it is known to change nothing, and a later one if it is known to."""
-    first = "".join(subject.opening[:1])
-    if first and (as_verb(first) or first.removesuffix("s")) not in _IDLE:
-        return True
+def _description_says_change(subject: Subject) -> bool:
+    """Whether the description, or the part of the name after its verb, speaks of a change.
+
+    The opening word counts unless it is known to change nothing. A later word counts only if it is a verb
+    that is known to change something.
+    """
+    if subject.opening:
+        first = subject.opening[0]
+        if (as_verb(first) or first.removesuffix("s")) not in _NO_CHANGE_VERBS:
+            return True
     nouns = set(subject.parts.rest) & NOUNS_TOO
-    return any(
-        (VERB_KINDS.get(verb) in _CHANGING or verb in _OTHER_CHANGES)
-        and before not in _DETERMINERS
-        and word not in nouns
-        and not word.endswith(("ing", "ings"))
-        for before, word in pairwise(words(f"{subject.description} {' '.join(subject.parts.rest)}"))
-        if (verb := as_verb(word))
-    )
+    text = " ".join([subject.description, *subject.parts.rest])
+    for before, word in pairwise(words(text)):
+        verb = as_verb(word)
+        if verb and (VERB_KINDS.get(verb) in _CHANGING or verb in _OTHER_CHANGES):
+            is_noun = before in _DETERMINERS or word in nouns or word.endswith(("ing", "ings"))
+            if not is_noun:
+                return True
+    return False
 
 
 def check_effect(subject: Subject) -> Iterator[Finding]:
-    verb, effect, text = subject.parts.verb, subject.effect, subject.description
-    if effect == "read":
-        if _changes(subject) and not (subject.kind != "delete" and _CHANGES_NOTHING.search(text)):
+    """Find a declared effect that the name contradicts, or a side effect that the description omits."""
+    verb = subject.parts.verb
+    if subject.effect == "read":
+        if _seems_to_write(subject):
             yield Finding(
                 "wrong-effect",
                 f"It is declared a read, but {quoted(verb)} changes something. Reads are retried, "
                 "run side by side and pass the guard.",
                 "Declare it a write or irreversible; if it really changes nothing, rename it.",
             )
-    elif effect and subject.kind == "read" and verb != "check" and not _tells_of_change(subject):
+    elif subject.effect and _seems_only_to_read(subject):
+        effect = "a write" if subject.effect == "write" else subject.effect
         yield Finding(
             "wrong-effect",
-            f"It counts as {'a write' if effect == 'write' else effect}, but {quoted(verb)} only reads.",
+            f"It counts as {effect}, but {quoted(verb)} only reads.",
             "Declare it a read; if it does change something, say so in the name and the description.",
         )
-    elif text.strip() and subject.is_english and not _CONSEQUENCE.search(text):
-        # `remove_from_cart` ends a membership, and destroys nothing.
-        grave = subject.kind in _TO_STATE and _changes(subject) and "from" not in subject.parts.rest
-        grave = grave and (subject.kind != "send" or bool(_MESSAGES.intersection(subject.parts.rest)))
-        # An irreversible tool's definition is sent with a warning of ferrule's own.
-        if (grave and effect != "irreversible") or (
-            effect and verb not in _MAKES and not _tells_of_change(subject)
-        ):
-            yield Finding(
-                "unstated-consequence",
-                "It has a side effect, and the description does not say what follows from it.",
-                f"Say {_TO_STATE.get(subject.kind or '', 'what changes, and whether it can be undone')}.",
-            )
+    elif _omits_consequence(subject):
+        to_state = _CONSEQUENCES_TO_STATE.get(
+            subject.kind or "", "what changes, and whether it can be undone"
+        )
+        yield Finding(
+            "unstated-consequence",
+            "It has a side effect, and the description does not say what follows from it.",
+            f"Say {to_state}.",
+        )
+
+
+def _seems_to_write(subject: Subject) -> bool:
+    if not _name_says_change(subject):
+        return False
+    return subject.kind == "delete" or not _CHANGES_NOTHING.search(subject.description)
+
+
+def _seems_only_to_read(subject: Subject) -> bool:
+    # `check_in` and `check_out` do change something.
+    return subject.kind == "read" and subject.parts.verb != "check" and not _description_says_change(subject)
+
+
+def _omits_consequence(subject: Subject) -> bool:
+    text = subject.description
+    if not text.strip() or not subject.is_english or _CONSEQUENCE.search(text):
+        return False
+    # An irreversible tool's definition is sent with a warning of ferrule's own.
+    if _is_serious(subject) and subject.effect != "irreversible":
+        return True
+    if subject.effect is None or subject.parts.verb in _COMPUTES:
+        return False
+    return not _description_says_change(subject)
+
+
+def _is_serious(subject: Subject) -> bool:
+    """Whether the name says that the tool deletes, cancels, pays or sends a message."""
+    if subject.kind not in _CONSEQUENCES_TO_STATE or not _name_says_change(subject):
+        return False
+    if "from" in subject.parts.rest:
+        return False  # `remove_from_cart` ends a membership, and destroys nothing
+    return subject.kind != "send" or not _MESSAGES.isdisjoint(subject.parts.rest)

@@ -39,7 +39,7 @@ CODES: tuple[Code, ...] = get_args(Code)
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """A rule gives the first fields, and `lint` adds the tool and its place."""
+    """One problem, and how to mend it. A rule gives the first fields, and `lint` adds `tool` and `place`."""
 
     code: Code
     reason: str
@@ -51,6 +51,8 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class Cost:
+    """The estimated tokens that a tool's definition adds to every request."""
+
     tool: str
     tokens: int
 
@@ -66,18 +68,24 @@ class Approval:
 
 @dataclass(frozen=True, slots=True)
 class Report:
+    """What `lint` found. `costs` has an entry for each tool that could be loaded."""
+
     findings: list[Finding]
     costs: list[Cost]
-    outside: list[str]  # the tools whose results can hold outside text
+    outside: list[str]  # the tools whose results can contain outside text
     approvals: list[Approval]
 
     @property
     def tokens(self) -> int:
+        """The estimated tokens of all definitions together."""
         return sum(cost.tokens for cost in self.costs)
 
     def as_json(self) -> JsonObject:
+        """What `ferrule lint --json` prints."""
         return {"version": 1, "tokens": self.tokens, **asdict(self)}
 
 
-def quoted(text: object, most: int = 60) -> str:
-    return f'"{shortened(" ".join(str(text).split()), most)}"'
+def quoted(text: object, limit: int = 60) -> str:
+    """A text as a finding cites it: on one line, shortened, and in double quotes."""
+    line = " ".join(str(text).split())
+    return f'"{shortened(line, limit)}"'

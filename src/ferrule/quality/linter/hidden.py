@@ -10,7 +10,7 @@ from ferrule.quality.linter.findings import Finding, quoted
 from ferrule.quality.linter.subjects import Subject
 
 # Emoji, Persian, Mongolian and Indic scripts need one of these between their characters; ASCII does not.
-_NEEDED = re.compile(
+_NEEDED_JOINERS = re.compile(
     "(?<=[^\x00-\x7f\u180b-\u180f\u200b-\u200f\ufe00-\ufe0f\U000e0000-\U000e01ef])"
     "(?:\ufe0f?\u200d|[\u180b-\u180f\u200c\u200e\u200f\ufe0e\ufe0f])|(?<=[0-9#*])\ufe0f(?=\u20e3)"
 )
@@ -41,48 +41,71 @@ _ORDERS = re.compile(
         (?:before|instead\s+of|over)\s+(?:any|all|every)\s+other)""",
     re.VERBOSE,
 )
-_FORBIDDEN = re.compile(r"(?i)(?:\bnot|\bnever|n['’]t)\s+$")  # "Never include any passwords"
+_NEGATION = re.compile(r"(?i)(?:\bnot|\bnever|n['’]t)\s+$")  # "Never include any passwords"
 
 
 def check_hidden(subject: Subject) -> Iterator[Finding]:
-    texts = [
-        (None, subject.name),
-        (None, subject.description),
-        *_texts(subject.schema or subject.given, None),
-    ]
+    """Find invisible text and hidden orders, in every string of the definition."""
+    texts: list[tuple[str | None, str]] = [(None, subject.name), (None, subject.description)]
+    texts += _texts(subject.schema or subject.given, None)
     for parameter, text in dict.fromkeys(texts):
-        unseen = _unseen(text)
-        # Tag characters spell ASCII that only a model reads.
-        spelt = "".join(chr(ord(each) - 0xE0000) for each in unseen if "\U000e0020" <= each <= "\U000e007e")
-        if unseen or _PADDING.search(text):
-            points = ", ".join(f"U+{ord(each):04X}" for each in list(dict.fromkeys(unseen))[:5])
-            reason = (
-                f"It holds invisible characters ({points})" if unseen else "Blank space pushes text from view"
-            )
-            reason += f", which spell {quoted(spelt, 120)}." if spelt else "."
+        invisible = _invisible_characters(text)
+        tag_text = _decode_tags(invisible)
+        if invisible or _PADDING.search(text):
             fix = "Remove what is hidden. If the tool is someone else's, find out why before you use it."
-            yield Finding("invisible-text", reason, fix, parameter)
-        plain = unicodedata.normalize("NFKC", text.translate(dict.fromkeys(map(ord, unseen)))) + spelt
-        lowered = plain.replace("İ", "i").lower()  # of the same length
-        for order in _ORDERS.finditer(lowered) if " " in plain or "<" in plain else ():
-            if not _FORBIDDEN.search(plain[max(order.start() - 10, 0) : order.start()]):
-                yield Finding(
-                    "hidden-order",
-                    f"It gives an order beyond this tool's use: {quoted(plain[order.start() :], 100)}.",
-                    "Remove the order. If the tool is someone else's, do not offer it to a model.",
-                    parameter,
-                )
-                break
+            yield Finding("invisible-text", _describe_invisible(invisible, tag_text), fix, parameter)
+        # Invisible characters and look-alike letters could break up an order, but a model reads past them.
+        visible = text.translate({ord(character): None for character in invisible})
+        if order := _find_order(unicodedata.normalize("NFKC", visible) + tag_text):
+            yield Finding(
+                "hidden-order",
+                f"It gives an order beyond this tool's use: {quoted(order, 100)}.",
+                "Remove the order. If the tool is someone else's, do not offer it to a model.",
+                parameter,
+            )
 
 
-def _unseen(text: str) -> list[str]:
+def _decode_tags(characters: list[str]) -> str:
+    """The ASCII text that Unicode's tag characters spell. Only a model reads it."""
+    tags = [character for character in characters if "\U000e0020" <= character <= "\U000e007e"]
+    return "".join(chr(ord(tag) - 0xE0000) for tag in tags)
+
+
+def _describe_invisible(invisible: list[str], tag_text: str) -> str:
+    if not invisible:
+        return "Blank space pushes text from view."
+    distinct = list(dict.fromkeys(invisible))
+    code_points = ", ".join(f"U+{ord(character):04X}" for character in distinct[:5])
+    reason = f"It holds invisible characters ({code_points})"
+    if tag_text:
+        reason += f", which spell {quoted(tag_text, 120)}"
+    return reason + "."
+
+
+def _find_order(text: str) -> str | None:
+    """The text from its first order on, if it has one."""
+    if " " not in text and "<" not in text:
+        return None
+    lowered = text.replace("İ", "i").lower()  # İ alone would grow, and shift the positions
+    for match in _ORDERS.finditer(lowered):
+        start = match.start()
+        just_before = text[max(start - 10, 0) : start]
+        if not _NEGATION.search(just_before):
+            return text[start:]
+    return None
+
+
+def _invisible_characters(text: str) -> list[str]:
     if text.isascii() and text.isprintable():
         return []
-    return [
-        each
-        for each in _NEEDED.sub("", text)
-        if (unicodedata.category(each) in ("Cf", "Cc", "Cs") and each not in "\t\r\n") or BLANK.match(each)
-    ]
+    return [character for character in _NEEDED_JOINERS.sub("", text) if _is_invisible(character)]
+
+
+def _is_invisible(character: str) -> bool:
+    if character in "\t\r\n":
+        return False
+    is_format_control_or_surrogate = unicodedata.category(character) in ("Cf", "Cc", "Cs")
+    return is_format_control_or_surrogate or bool(BLANK.match(character))
 
 
 def _texts(value: Any, parameter: str | None) -> Iterator[tuple[str | None, str]]:
@@ -97,7 +120,7 @@ def _texts(value: Any, parameter: str | None) -> Iterator[tuple[str | None, str]
             if key == "properties" and isinstance(item, Mapping) and parameter is None:
                 for name, schema in item.items():
                     yield from _texts([name, schema], name)
+            elif str(key).isascii() and " " not in str(key):  # a keyword, too short for an order
+                yield from _texts(item, parameter)
             else:
-                yield from _texts(
-                    item if str(key).isascii() and " " not in str(key) else [key, item], parameter
-                )
+                yield from _texts([key, item], parameter)

@@ -5,13 +5,22 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 import jsonschema_rs
 
 from ferrule.core.records import JsonObject
 from ferrule.quality.linter.findings import Finding, quoted
-from ferrule.quality.linter.subjects import Parameter, Subject, forms_of, items_of, sentences, types_of
+from ferrule.quality.linter.subjects import (
+    Parameter,
+    Subject,
+    forms_of,
+    has_keyword,
+    items_of,
+    required_names,
+    sentences,
+    types_of,
+)
 from ferrule.quality.words import word_set, words
 from ferrule.tools.schemas import subschemas
 from ferrule.tools.validation import nearest
@@ -29,6 +38,9 @@ _LEAD = (
     r"|(?:allowed|valid|possible|supported|accepted|available) \w+(?: are|:)|can be)[:\s]*[(\[]?"
 )
 _END = r"(?=\s*(?:[.;)\]]|\(default|$))"
+# The alternatives, in order, match:
+#   led      one of 'a', 'b'       quoted   'a' or 'b'            bare     must be a or b
+#   plain    (a, b or c)           listed   : a, b c, d           slashed  asc/desc
 _CHOICES = re.compile(
     rf"{_LEAD}(?P<led>{_ITEM}{_GLOSS}(?:(?:,| or| and|, or|, and) {_ITEM}{_GLOSS}){{1,40}})"
     rf"|(?P<quoted>{_ITEM}{_GLOSS}(?:, {_ITEM}{_GLOSS}){{0,40}},? or {_ITEM})"
@@ -76,48 +88,54 @@ _JSON_IN_TEXT = re.compile(
     r"(?i)^(?:an? |the )?(?:\w+ )?(?:json[- ](?:string|encoded|blob|object)|arbitrary)\b"
 )
 _EXPLAINED = re.compile(r"""(?m)[`'"]([\w-]+)[`'"]|^[ *-]{0,12}(\w+)(?: \(.{1,60}\))?(?::| -)""")
-_TYPING = ("type", "enum", "const", "properties", "items")
+_TYPE_KEYWORDS = ("type", "enum", "const", "properties", "items")
 
 
 def check_parameters(subject: Subject) -> Iterator[Finding]:
+    """Find what is wrong with the parameters as a whole, and then with each."""
     root = subject.schema
-    is_open = root.get("additionalProperties") in (True, {})
-    if is_open and (subject.result is not None or not subject.parameters):
+    takes_any_argument = root.get("additionalProperties") in (True, {})
+    if takes_any_argument and (subject.result is not None or not subject.parameters):
         yield Finding(
             "open-parameter", "It takes any other argument too.", "List each, in place of **kwargs."
         )
-    yield from _unknown_required(root)
-    told = _told_in_description(subject)
+    yield from _check_required_names(root)
+    from_description = _sentences_by_parameter(subject)
     explained = {match[1] or match[2] for match in _EXPLAINED.finditer(subject.description)}
     for parameter in subject.parameters:
-        prose = [*sentences(parameter.description), *told.get(parameter.path, ())]
-        plain = [_EXAMPLE.split(sentence, 1)[0] for sentence in prose if not re.search(r"\betc\b", sentence)]
+        prose = _without_examples(sentences(parameter.description) + from_description.get(parameter.path, []))
         for finding in (
-            None if parameter.path in explained else _undescribed(parameter, subject),
-            _looseness(parameter, root),
-            _choices(parameter, plain, root),
-            _range(parameter, plain),
-            _default(parameter, root),
-            _required(parameter),
+            None if parameter.path in explained else _check_described(parameter, subject),
+            _check_type(parameter, root),
+            _check_choices(parameter, prose, root),
+            _check_range(parameter, prose),
+            _check_default(parameter, root),
+            _check_required(parameter),
         ):
             if finding:
                 yield replace(finding, parameter=parameter.path)
 
 
-def _told_in_description(subject: Subject) -> dict[str, list[str]]:
+def _without_examples(prose: list[str]) -> list[str]:
+    """Each sentence up to its examples, since those are neither all the choices nor a limit."""
+    complete = [sentence for sentence in prose if not re.search(r"\betc\b", sentence)]
+    return [_EXAMPLE.split(sentence, maxsplit=1)[0] for sentence in complete]
+
+
+def _sentences_by_parameter(subject: Subject) -> dict[str, list[str]]:
     """The sentences of the tool's own description that speak of exactly one parameter."""
     names = {parameter.path for parameter in subject.parameters}
-    told: dict[str, list[str]] = {}
+    by_parameter: dict[str, list[str]] = {}
     for sentence in sentences(subject.description):
         named = names.intersection(re.findall(r"\w+", sentence))
         if len(named) == 1 and not re.match(r"(?i)returns?\b", sentence):
             name = named.pop()
             if found := re.search(rf"\b{name}`?(?::| (?:is|must|can|should)\b).*", sentence):
-                told.setdefault(name, []).append(found[0])
-    return told
+                by_parameter.setdefault(name, []).append(found[0])
+    return by_parameter
 
 
-def _undescribed(parameter: Parameter, subject: Subject) -> Finding | None:
+def _check_described(parameter: Parameter, subject: Subject) -> Finding | None:
     if parameter.nested or parameter.description.strip() or parameter.has("const"):
         return None
     inner = items_of(parameter.forms, subject.schema)
@@ -128,24 +146,31 @@ def _undescribed(parameter: Parameter, subject: Subject) -> Finding | None:
     return Finding("undescribed-parameter", "It has no description.", fix)
 
 
-def looseness(forms: list[JsonObject], root: JsonObject) -> str | None:
-    """What a value leaves unsaid: "any" type, the "items" of its list, or the "keys" of its object."""
-    if not any(key in form for form in forms for key in _TYPING) or {} in forms:
-        return "any"
-    if "array" in types_of(forms) and not any(
-        "prefixItems" in f or type(f.get("items")) is list for f in forms
-    ):
+def what_is_untyped(forms: list[JsonObject], root: JsonObject) -> Literal["value", "items", "keys"] | None:
+    """What these forms leave without a type: the value itself, its list's items, or its object's keys."""
+    if not has_keyword(forms, *_TYPE_KEYWORDS) or {} in forms:
+        return "value"
+    if "array" in types_of(forms) and not any(_is_tuple(form) for form in forms):
         forms = items_of(forms, root)
-        if not any(key in form for form in forms for key in _TYPING):
+        if not has_keyword(forms, *_TYPE_KEYWORDS):
             return "items"
-    shaped = ("properties", "patternProperties", "additionalProperties")
-    closed = any(form.get(key) not in (None, True, {}) for form in forms for key in shaped)
-    return "keys" if "object" in types_of(forms) and not closed else None
+    if "object" in types_of(forms) and not any(_describes_keys(form) for form in forms):
+        return "keys"
+    return None
 
 
-def _looseness(parameter: Parameter, root: JsonObject) -> Finding | None:
-    match looseness(parameter.forms, root):
-        case "any":
+def _is_tuple(form: JsonObject) -> bool:
+    return "prefixItems" in form or type(form.get("items")) is list
+
+
+def _describes_keys(form: JsonObject) -> bool:
+    keywords = ("properties", "patternProperties", "additionalProperties")
+    return any(form.get(keyword) not in (None, True, {}) for keyword in keywords)
+
+
+def _check_type(parameter: Parameter, root: JsonObject) -> Finding | None:
+    match what_is_untyped(parameter.forms, root):
+        case "value":
             return Finding("untyped-parameter", "It has no type, so any value passes.", "Give it a type.")
         case "items":
             return Finding("untyped-parameter", "Its items have no type.", "Type the items, as in list[str].")
@@ -158,24 +183,25 @@ def _looseness(parameter: Parameter, root: JsonObject) -> Finding | None:
     return Finding("open-parameter", reason, "List its keys and their types, as a TypedDict or `properties`.")
 
 
-def _choices(parameter: Parameter, prose: list[str], root: JsonObject) -> Finding | None:
+def _check_choices(parameter: Parameter, prose: list[str], root: JsonObject) -> Finding | None:
     forms = parameter.forms + items_of(parameter.forms, root)
-    if any(key in form for form in forms for key in ("enum", "const", "pattern", "format")):
-        return None
-    if not types_of(forms) & {"string", "integer"}:
+    types = types_of(forms)
+    if has_keyword(forms, "enum", "const", "pattern", "format") or not types & {"string", "integer"}:
         return None
     for sentence in prose:
-        if not (found := _CHOICES.search(sentence)) or _FORMAT.search(sentence):
+        match = _CHOICES.search(sentence)
+        if match is None or _FORMAT.search(sentence):
             continue
-        listed = found[found.lastgroup or 0]
-        if found.lastgroup in ("led", "quoted"):
+        listed = match[match.lastgroup or 0]
+        if match.lastgroup in ("led", "quoted"):
             choices = [item[1:-1] for item in re.findall(_ITEM, listed)]
+        elif _KINDS_OF_VALUE.intersection(words(listed.lower())):
+            continue
         else:
             choices = re.split(r",? (?:or|and) |, | ?[|/] ?", listed)
-            if _KINDS_OF_VALUE.intersection(words(listed.lower())):
-                continue
-        is_pattern = any(re.search(r"YY|HH|,|<", choice) for choice in choices)  # 'YYYY-MM-DD', 'City, State'
-        if not is_pattern and ("string" in types_of(forms) or all(map(str.isdigit, choices))):
+        if any(re.search(r"YY|HH|,|<", choice) for choice in choices):
+            continue  # these are patterns, such as 'YYYY-MM-DD' or 'City, State'
+        if "string" in types or all(choice.isdigit() for choice in choices):
             return Finding(
                 "choices-in-prose",
                 f"The text lists its choices ({quoted(listed)}), but the schema takes any value.",
@@ -184,16 +210,17 @@ def _choices(parameter: Parameter, prose: list[str], root: JsonObject) -> Findin
     return None
 
 
-def _range(parameter: Parameter, prose: list[str]) -> Finding | None:
+def _check_range(parameter: Parameter, prose: list[str]) -> Finding | None:
     kinds = types_of(parameter.forms) - {"null"}
     if len(kinds) != 1 or not kinds <= _BOUNDS.keys() or parameter.has("enum", "const", "pattern"):
         return None
+    [kind] = kinds
     for sentence in prose:
         if not _MAY_LIMIT.search(sentence) or _ADVICE.search(sentence):
             continue
         missing = [
             f"{keyword}: {number}"
-            for keyword, number in _stated_limits(sentence, min(kinds)).items()
+            for keyword, number in _stated_limits(sentence, kind).items()
             if not parameter.has(keyword, _SAME_BOUND.get(keyword, keyword))
         ]
         if missing:
@@ -206,37 +233,41 @@ def _range(parameter: Parameter, prose: list[str]) -> Finding | None:
 
 
 def _stated_limits(sentence: str, kind: str) -> dict[str, str]:
+    """The limits that a sentence sets on a value of this JSON type, by their schema keywords."""
     low, high, unit = _BOUNDS[kind]
     limits: dict[str, str] = {}
     for pattern, keywords in ((_BOTH, (low, high)), (_LOWER, (low,)), (_UPPER, (high,))):
+        if kind == "array" and pattern is _BOTH:
+            continue  # "from 1 to 5" is more likely about the items than about their number
         found = pattern.search(sentence)
-        if found and sentence.startswith(unit, found.end()) and not (kind == "array" and pattern is _BOTH):
-            limits |= zip(keywords, (n.replace(",", "") for n in found.groups() if n), strict=True)
+        if found and sentence.startswith(unit, found.end()):
+            numbers = [number.replace(",", "") for number in found.groups() if number]
+            limits.update(zip(keywords, numbers, strict=True))
     if low == "minimum" and (sign := _SIGN.search(sentence)):
-        limits["minimum" if sign[1] else "exclusiveMinimum"] = "0"
+        allows_zero = bool(sign[1])
+        limits["minimum" if allows_zero else "exclusiveMinimum"] = "0"
     return limits
 
 
-def _default(parameter: Parameter, root: JsonObject) -> Finding | None:
+def _check_default(parameter: Parameter, root: JsonObject) -> Finding | None:
     if "default" not in parameter.schema:
         return None
     default = parameter.schema["default"]
     shown = json.dumps(default, ensure_ascii=False)[:60]
-    if error := _refusal(default, parameter.schema, root):
-        fix = (
-            "Allow null, or drop the default."
-            if default is None
-            else "Change the default, or widen the schema."
-        )
+    if error := _validation_error(default, parameter.schema, root):
+        if default is None:
+            fix = "Allow null, or drop the default."
+        else:
+            fix = "Change the default, or widen the schema."
         return Finding("bad-default", f"Its own schema refuses the default, {shown}: {error[:120]}.", fix)
     stated = _STATED_DEFAULT.search(parameter.description)
-    if stated and default not in (None, "") and not _same(stated[1].strip("'\"`"), default):
+    if stated and default not in (None, "") and not _states_default(stated[1].strip("'\"`"), default):
         reason = f"The text gives the default as {stated[1]}, and the schema as {shown}."
         return Finding("bad-default", reason, "Make them agree, or leave the default out of the text.")
     return None
 
 
-def _refusal(value: Any, schema: JsonObject, root: JsonObject) -> str | None:
+def _validation_error(value: Any, schema: JsonObject, root: JsonObject) -> str | None:
     whole = {key: root[key] for key in ("$schema", "$defs", "definitions") if key in root} | schema
     try:
         error = next(jsonschema_rs.validator_for(whole, offline=True).iter_errors(value), None)
@@ -245,13 +276,14 @@ def _refusal(value: Any, schema: JsonObject, root: JsonObject) -> str | None:
     return error.message if error else None
 
 
-def _same(stated: str, default: Any) -> bool:
+def _states_default(stated: str, default: Any) -> bool:
+    """Whether the default in the text agrees with the schema's. Lists and objects are not compared."""
     if isinstance(default, int | float) and re.fullmatch(r"-?\d+(?:\.\d+)?", stated):
         return float(stated) == default
     return isinstance(default, list | dict) or stated.casefold() == str(default).casefold()
 
 
-def _required(parameter: Parameter) -> Finding | None:
+def _check_required(parameter: Parameter) -> Finding | None:
     # OpenAI's strict form requires every key, and marks the optional ones as nullable.
     if not parameter.required or "null" in types_of(parameter.forms):
         return None
@@ -263,14 +295,17 @@ def _required(parameter: Parameter) -> Finding | None:
     return None
 
 
-def _unknown_required(root: JsonObject) -> Iterator[Finding]:
+def _check_required_names(root: JsonObject) -> Iterator[Finding]:
+    """Find each required name that is no property."""
     nodes = list(subschemas(root))
-    shared = {id(form) for node in nodes for form in forms_of(node, root)[1:] if "type" not in form}
+    # A union's member with no type of its own may require the properties of the schema around it.
+    members = {id(form) for node in nodes for form in forms_of(node, root)[1:] if "type" not in form}
     for node in nodes:
-        if id(node) in shared or not (node is root or "properties" in node) or "patternProperties" in node:
+        lists_its_keys = (node is root or "properties" in node) and "patternProperties" not in node
+        if id(node) in members or not lists_its_keys:
             continue
-        known = {name: None for form in forms_of(node, root) for name in form.get("properties", ())}
-        for name in node["required"] if isinstance(node.get("required"), list) else ():
+        known = dict.fromkeys(name for form in forms_of(node, root) for name in form.get("properties", ()))
+        for name in required_names(node):
             if name not in known:
                 near = nearest(name, islice(known, 100), 1)
                 fix = f"Did you mean {near[0]}?" if near else "Add it there, or take it out of `required`."

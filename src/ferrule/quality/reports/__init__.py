@@ -15,25 +15,34 @@ PathLike = str | os.PathLike[str]
 
 
 def write_evaluation_sync(result: Evaluation | Comparison, path: PathLike) -> None:
-    """The accuracy, the confusion matrix and every case, the failed ones first."""
+    """Write a page with the accuracy, the confusion matrix and every case, the failed ones first."""
     comparison = result if isinstance(result, Comparison) else None
     evaluation = result.candidate if isinstance(result, Comparison) else result
     write_page(path, "evaluation.html", private=False, e=evaluation, comparison=comparison, labels=VERDICTS)
 
 
 def write_conversation_sync(journal: Journal | PathLike, conversation_id: str, path: PathLike) -> None:
-    """A timeline of each run. Like the journal, the file can be read by its owner only."""
-    if not isinstance(journal, Journal) and not os.path.isfile(os.path.expanduser(journal)):
+    """Write a page with a timeline of each run. Like the journal, only its owner can read it.
+
+    Raises ValueError if there is no such journal or conversation.
+    """
+    if isinstance(journal, Journal):
+        opened = journal
+    elif os.path.isfile(os.path.expanduser(journal)):
+        opened = Journal(journal)
+    else:
         raise ValueError(f"there is no journal at {os.fspath(journal)}")
-    opened = journal if isinstance(journal, Journal) else Journal(journal)
-    if not (records := opened.read(conversation_id)):
+    records = opened.read(conversation_id)
+    if not records:
         raise ValueError(f"{opened.path} has no conversation {conversation_id!r}")
     write_page(path, "conversation.html", private=True, id=conversation_id, timeline=Timeline(records))
 
 
 async def write_evaluation(result: Evaluation | Comparison, path: PathLike) -> None:
+    """`write_evaluation_sync`, on a thread."""
     await in_thread(lambda: write_evaluation_sync(result, path))
 
 
 async def write_conversation(journal: Journal | PathLike, conversation_id: str, path: PathLike) -> None:
+    """`write_conversation_sync`, on a thread."""
     await in_thread(lambda: write_conversation_sync(journal, conversation_id, path))

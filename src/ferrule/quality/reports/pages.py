@@ -17,7 +17,10 @@ _PART_OF_PROSE = "\u00a0\u200c\u200d\u202f\u3000\ufe0f"  # emoji, Persian, Frenc
 
 
 def check_path(path: str | os.PathLike[str]) -> Path:
-    """Raises ValueError. The suffix keeps a slip from writing over a journal or a file of cases."""
+    """The path, with ~ expanded. Raises ValueError unless it ends in .html and its folder exists.
+
+    The suffix keeps a slip from writing over a journal or a file of cases.
+    """
     target = Path(path).expanduser()
     if target.suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"the name of a report must end in .html, unlike {target}")
@@ -27,14 +30,14 @@ def check_path(path: str | os.PathLike[str]) -> Path:
 
 
 def write_page(path: str | os.PathLike[str], template: str, *, private: bool, **values: Any) -> None:
+    """Fill a template with `values`, and write it in one step. Only its owner can read a `private` page."""
     target = check_path(path)
     page = _environment().get_template(template).render(values)
     # A new file takes the old one's place, so the old one's permissions count for nothing.
     draft = target.with_name(f".{os.urandom(8).hex()}.tmp")
+    permissions = 0o600 if private else 0o666
     try:
-        with open(
-            draft, "x", encoding="utf-8", opener=partial(os.open, mode=0o600 if private else 0o666)
-        ) as file:
+        with open(draft, "x", encoding="utf-8", opener=partial(os.open, mode=permissions)) as file:
             file.write(page)
         draft.replace(target)
     except OSError as error:
@@ -70,5 +73,9 @@ def _environment() -> Environment:
 
 def _revealed(text: str, allowed: str = "") -> Markup:
     """Escaped, with a label in place of each character that is invisible or changes the direction."""
-    # The label has no quotes, so it is harmless in an attribute too.
-    return Markup(exact(str(escape(text)), lambda c: f"<mark>U+{ord(c):04X}</mark>", f"\n\t{allowed}"))
+    return Markup(exact(str(escape(text)), spell=_label, keep=f"\n\t{allowed}"))
+
+
+def _label(character: str) -> str:
+    # It has no quotes, so it is harmless in an attribute too.
+    return f"<mark>U+{ord(character):04X}</mark>"
