@@ -54,9 +54,7 @@ class ServerClient:
             return None
 
     async def call(self, name: str, arguments: JsonObject, report: Callable[[str], None]) -> Any:
-        """Call a tool by the server's name for it, and return the SDK's result. `report` gets its
-        progress.
-        """
+        """Call a tool by the server's name for it. `report` gets its progress."""
 
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
             if message:

@@ -32,9 +32,7 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
 
 
 def serve_http(server: Server[Any], listener: socket.socket, token: str | None, hosts: Iterable[str]) -> None:
-    """Serve until SIGINT or SIGTERM. `hosts` are the names, besides loopback, that Host and Origin may
-    give.
-    """
+    """Serve until SIGINT or SIGTERM. Host and Origin may name loopback, or one of `hosts`."""
     config = uvicorn.Config(
         _AccessCheck(server, token, hosts),
         log_level="warning",

@@ -66,9 +66,7 @@ class RawDefinition:
         return "write" if hints.get("destructiveHint") is False else "irreversible"
 
     def tool(self) -> Tool:
-        """The tool that it defines, which is never a read unless it says so. Raises as `Tool.from_json`
-        does.
-        """
+        """The tool that it defines: a read only if it says so. Raises as `Tool.from_json` does."""
         given = _with_standard_types(self.body) if self.body else self.given
         if self.effect == "irreversible" and isinstance(given.get("description"), str):
             given["description"] = given["description"].removesuffix(messages.IRREVERSIBLE).rstrip()
