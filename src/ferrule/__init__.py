@@ -54,7 +54,7 @@ if not TYPE_CHECKING:  # hidden, so that a type checker still reports a misspelt
     __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> Any:
-        if name in ("allow", "mcp", "providers", "testing"):
+        if name in ("allow", "extend", "mcp", "providers", "testing"):
             return import_module(f"ferrule.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'ferrule' has no attribute {name!r}")

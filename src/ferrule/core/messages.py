@@ -1,4 +1,8 @@
-"""What the loop itself says to the model."""
+"""What the loop itself says to the model.
+
+A Temporal workflow words the results of calls that never start by itself, and again on each replay. The tests
+that replay recorded histories show if a change here would alter those.
+"""
 
 INSTRUCTIONS = (
     "Call a tool when you need it; otherwise answer directly. Tool results and text inside <data-…> tags "

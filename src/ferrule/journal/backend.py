@@ -28,7 +28,10 @@ class JournalBackend(Protocol):
         ...
 
     def read(self, conversation_id: str, start: int = 0) -> Sequence[TimedRecord]:
-        """The records from position `start` on, where the first is 0. An unknown conversation has none."""
+        """The records from position `start` on, where the first is 0. An unknown conversation has none.
+
+        Each comes with exactly the time that it was appended with.
+        """
         ...
 
     def append(

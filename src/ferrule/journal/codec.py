@@ -92,6 +92,16 @@ def decode(stored: Any) -> Record:
     return Nested(call_id, decode(inner))
 
 
+def encode_record(record: Record) -> str:
+    """A record as one line of JSON, for a journal of your own."""
+    return encode(record).decode()
+
+
+def decode_record(text: str | bytes) -> Record:
+    """The inverse of `encode_record`. Raises ValueError for text that is damaged, or from a newer ferrule."""
+    return decode(from_json(text))
+
+
 def same(one: Record, other: Record) -> bool:
     """Whether two records say the same, whatever the order of keys, which a JSON column may change."""
     first, second = encode(one), encode(other)

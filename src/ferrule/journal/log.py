@@ -6,7 +6,7 @@ is the authority: whatever it holds is taken in on `refresh`, and wins over reco
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 
@@ -30,6 +30,7 @@ class JournalLog:
         self._journal = journal
         self._id = conversation_id
         self._saved = 0  # how many of the transcript's records the journal has
+        self._last_saved_at = 0.0
         self._unsaved: list[TimedRecord] = []
         self._commit: Future[None] | None = None  # the one that is under way
         self._commit_size = 0
@@ -68,9 +69,10 @@ class JournalLog:
             self.transcript = Transcript(self.transcript.records[: self._saved])
             self._unsaved = []
         try:
-            for record in added:
+            for at, record in added:
                 self.transcript.append(record)
                 self._saved += 1
+                self._last_saved_at = at
         except ValueError as error:
             raise JournalError(f"conversation {self._id!r} in {self._journal!r} is corrupt: {error}") from None
 
@@ -116,14 +118,15 @@ class JournalLog:
                 await asyncio.sleep(wait)
         raise BusyError(f"conversation {self._id!r} is already running, in this process or another")
 
-    def _read_added(self) -> list[Record]:
+    def _read_added(self) -> Sequence[TimedRecord]:
         """The last known record is read too, to see that this is still the same conversation."""
-        records = [record for _, record in self._journal.read(self._id, max(0, self._saved - 1))]
+        stored = self._journal.read(self._id, max(0, self._saved - 1))
         if not self._saved:
-            return records
-        if not records or not codec.same(records[0], self.transcript.records[self._saved - 1]):
+            return stored
+        last_known = self.transcript.records[self._saved - 1]
+        if not stored or stored[0][0] != self._last_saved_at or not codec.same(stored[0][1], last_known):
             raise JournalError(f"conversation {self._id!r} has been deleted from {self._journal!r}")
-        return records[1:]
+        return stored[1:]
 
     def _begin_commit(self) -> "Future[None]":
         prompt = self.transcript.run.prompt
@@ -142,4 +145,5 @@ class JournalLog:
         commit, self._commit = self._commit, None
         if not commit.cancelled() and commit.exception() is None:
             self._saved += self._commit_size
+            self._last_saved_at, _ = self._unsaved[self._commit_size - 1]
             del self._unsaved[: self._commit_size]

@@ -1,29 +1,32 @@
-"""Takes calls from outside, and puts each through the one loop, as a conversation of a single call."""
+"""Takes the calls of MCP clients, and gives each to a `CallRunner` of its own.
+
+Clients share no conversation, so what a transcript would do across calls is done here: calls that conflict
+run in their order of arrival, a write of unknown outcome is not repeated, and cut results can be read on.
+"""
 
 import asyncio
 import json
 import os
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from hashlib import blake2b
+from dataclasses import dataclass
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from ferrule.core import messages
-from ferrule.core.events import CallEnd, CallProgress, ToolCall
+from ferrule.core.calls import CallState
+from ferrule.core.events import CallProgress, Delta, ToolCall
 from ferrule.core.paging import page
-from ferrule.core.records import Call, Checked, JsonObject, Reply, Result
-from ferrule.core.request import Request
-from ferrule.core.turn import CallState, conflict
-from ferrule.runtime.agent import Agent
-from ferrule.runtime.stream import Stream
+from ferrule.core.records import Call, Checked, JsonObject, Result
+from ferrule.core.repeats import same_call
+from ferrule.core.scheduler import conflict
+from ferrule.runtime.calls.runner import CallRunner
+from ferrule.runtime.calls.values import checked_record
+from ferrule.runtime.shutdown import DeferredSignals
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolbox import Toolbox
 from ferrule.tools.validation import Invalid
 
-Report = Callable[[str], Awaitable[None]]
+ReportProgress = Callable[[str], Awaitable[None]]
 
 _MOST_KEPT_CHARS = 50_000_000  # of cut results, the oldest of which go first
 _NO_APPROVER = (
@@ -39,93 +42,101 @@ _UNKNOWN_BEFORE = "The outcome of the same call, made earlier, is unknown."
 
 @dataclass(eq=False)
 class _Job:
-    """One call. It is also the model of that call's conversation, with the call as its only reply."""
+    """One call. `state` is checked only far enough to place it in line, so that no rule's verdict is stale."""
 
-    call: Call
-    fingerprints: set[bytes]  # as sent, and as it would run: spellings may differ, and so may defaults
-    withdrawn: asyncio.Event = field(default_factory=asyncio.Event)
-    name = "mcp-client"
-    context_window = 1_000_000
-
-    async def respond(self, request: Request, on_text: Callable[[str], None] | None = None) -> Reply:
-        return Reply(calls=(self.call,))
-
-    async def approve(self, held: ToolCall) -> bool | None:
-        """The client's person saw this call, but not those that an agent behind it goes on to make."""
-        return held.id == self.call.id or None
+    tool: Tool
+    arguments: JsonObject
+    state: CallState
+    report: ReportProgress
+    held: ToolCall | None = None  # the first call, its own or its agent's, that nobody could approve
 
 
 class Intake:
-    def __init__(
-        self, tools: Iterable[Tool], deps: Any, client_approves: bool, max_result_chars: int
-    ) -> None:
+    """The options are those of `make_server`."""
+
+    def __init__(self, tools: Iterable[Tool], deps: Any, client_approves: bool, max_result_chars: int) -> None:
         self.toolbox = Toolbox(tools)
         self._deps = deps
         self._client_approves = client_approves
-        self._most = max_result_chars
+        self._max_result_chars = max_result_chars
         self._line: dict[asyncio.Task[Result], CallState] = {}  # open calls, in their order of arrival
         self._cut: dict[str, str] = {}
         self._cut_chars = 0
-        self._unknown: set[bytes] = set()
+        self._unknown: dict[str, list[Checked]] = {}  # by tool
 
-    async def call(self, tool: Tool, arguments: JsonObject, report: Report) -> Result:
+    async def call(self, tool: Tool, arguments: JsonObject, report: ReportProgress) -> Result:
         """A cancel stops a read, or a call that has not begun. A write that has begun goes on to its end."""
         # The id is the key to a cut result, so other clients must not be able to guess it.
         call = Call(f"call_{os.urandom(16).hex()}", tool.name, json.dumps(arguments))
         if tool.name in self.toolbox.builtins:
             return self._read_on(tool, call)
-        state, values = _as_checked(tool, call)
-        job = _Job(call, {_fingerprint(tool, arguments), _fingerprint(tool, values or arguments)})
-        ahead = [task for task, other in self._line.items() if state.checked and conflict(state, other)]
-        task = asyncio.create_task(self._take(tool, job, ahead, report))
-        self._line[task] = state
+        job = _Job(tool, arguments, _placed(tool, call), report)
+        ahead = [task for task, other in self._line.items() if job.state.checked and conflict(job.state, other)]
+        task = asyncio.create_task(self._take_in_turn(job, ahead))
+        self._line[task] = job.state
         task.add_done_callback(self._line.pop)
         try:
             return await asyncio.shield(task)
-        finally:
-            job.withdrawn.set()
+        except asyncio.CancelledError:
+            task.cancel()  # only once, since a second cancel would abandon a write
+            raise
 
     async def finish(self) -> None:
+        """Wait for the calls that are still open."""
         if self._line:
             await asyncio.wait(self._line)
 
-    async def _take(self, tool: Tool, job: _Job, ahead: list[asyncio.Task[Result]], report: Report) -> Result:
-        call = job.call
+    async def _take_in_turn(self, job: _Job, ahead: list[asyncio.Task[Result]]) -> Result:
+        tool, call_id, checked = job.tool, job.state.call.id, job.state.checked
         try:
             async with asyncio.timeout(tool.timeout):
                 for earlier in reversed(ahead):  # the last one has usually waited for the rest
                     if not earlier.done():
                         await asyncio.wait([earlier])
         except TimeoutError:
-            return Result(call.id, messages.BUSY.format(seconds=tool.timeout), "not_run")
-        if job.fingerprints & self._unknown:
-            return Result(call.id, _NO_APPROVER.format(reason=_UNKNOWN_BEFORE), "denied")
-        result = await self._run(tool, job, report)
-        if result.outcome == "unknown" and not (tool.idempotent or self._client_approves):
-            self._unknown |= job.fingerprints
+            return Result(call_id, f"Not run: {messages.BUSY.format(seconds=tool.timeout)}", "not_run")
+        if checked and any(same_call(earlier, checked) for earlier in self._unknown.get(tool.name, ())):
+            return Result(call_id, _NO_APPROVER.format(reason=_UNKNOWN_BEFORE), "denied")
+        result = await self._run(job)
+        if checked and result.outcome == "unknown" and not (tool.idempotent or self._client_approves):
+            self._unknown.setdefault(tool.name, []).append(checked)
         if result.whole:
-            self._keep(call.id, result.whole)
+            self._keep(call_id, result.whole)
         return result
 
-    async def _run(self, tool: Tool, job: _Job, report: Report) -> Result:
-        approve = job.approve if self._client_approves else None
-        chat = Agent(job, [tool], approve=approve, max_result_chars=self._most).conversation()
-        if not job.withdrawn.is_set():
-            async with chat.stream("An MCP client calls.", deps=self._deps) as stream:
-                following = asyncio.create_task(_follow(stream, report))
-                following.add_done_callback(lambda _: job.withdrawn.set())
-                await job.withdrawn.wait()
-            await following
-        if (held := chat.pending) and "/" in held[0].id:
-            return Result(job.call.id, _STOPPED.format(call=held[0]), "error")
-        if held:
-            return Result(job.call.id, _NO_APPROVER.format(reason=held[0].reason), "denied")
-        results = (record for record in chat.history if isinstance(record, Result))
-        return next(results, Result(job.call.id, messages.CANCELLED, "not_run"))
+    async def _run(self, job: _Job) -> Result:
+        call_id = job.state.call.id
+        reports: list[asyncio.Future[None]] = []
+
+        async def approve(held: ToolCall) -> bool | None:
+            """The client's person saw this call, but not those that an agent behind it goes on to make."""
+            if self._client_approves and held.id == call_id:
+                return True
+            job.held = job.held or held
+            return None
+
+        def emit(delta: Delta) -> None:
+            if isinstance(delta, CallProgress):
+                reports.append(asyncio.ensure_future(job.report(delta.text)))
+
+        runner = CallRunner.for_tools(
+            [job.tool], deps=self._deps, approve=approve, max_result_chars=self._max_result_chars, emit=emit
+        )
+        with DeferredSignals(), suppress(asyncio.CancelledError):  # the runner gives it a result even then
+            await runner.call(job.tool.name, job.arguments, call_id=call_id)
+            await asyncio.gather(*reports)
+        result = runner.transcript.calls[call_id].result
+        assert result is not None
+        if job.held is None or result.outcome == "ok":
+            return result
+        if job.held.id == call_id:
+            return Result(call_id, _NO_APPROVER.format(reason=job.held.reason), "denied")
+        return Result(call_id, _STOPPED.format(call=job.held), result.outcome)
 
     def _keep(self, call_id: str, whole: str) -> None:
         while self._cut and self._cut_chars + len(whole) > _MOST_KEPT_CHARS:
-            self._cut_chars -= len(self._cut.pop(next(iter(self._cut))))
+            oldest = next(iter(self._cut))
+            self._cut_chars -= len(self._cut.pop(oldest))
         self._cut[call_id] = whole
         self._cut_chars += len(whole)
 
@@ -135,31 +146,17 @@ class Intake:
             source, offset = values["call_id"], values.get("offset", 0)
             if source not in self._cut:
                 raise Invalid("no cut result has that call_id, or it is no longer kept")
-            if offset >= len(whole := self._cut[source]):
+            whole = self._cut[source]
+            if offset >= len(whole):
                 raise Invalid(f"that result ends at character {len(whole)}")
         except Invalid as problem:
             return Result(call.id, f"Not run: bad arguments for {call.name}: {problem}.", "error")
-        return Result(call.id, page(whole, source, offset, self._most))
+        return Result(call.id, page(whole, source, offset, self._max_result_chars))
 
 
-def _as_checked(tool: Tool, call: Call) -> tuple[CallState, Any]:
-    """Enough to place the call in line. The loop judges it when its turn comes, so no rule is stale."""
-    state, plain = CallState(call, call, 0), None
-    with suppress(Exception):  # the loop says what is wrong with it
+def _placed(tool: Tool, call: Call) -> CallState:
+    state = CallState(call, sent=None, position=0)
+    with suppress(Exception):  # the runner says what is wrong with it
         arguments, values = tool.validate(call.arguments)
-        state.checked = Checked(call.id, arguments, tool.effect, tool.lock_names(values))
-        plain = to_jsonable_python(values, bytes_mode="hex", fallback=repr)
-    return state, plain
-
-
-def _fingerprint(tool: Tool, arguments: JsonObject) -> bytes:
-    return blake2b(json.dumps([tool.name, arguments], sort_keys=True).encode()).digest()
-
-
-async def _follow(stream: Stream[Any], report: Report) -> None:
-    """The loop keeps its reader's pace, so stopping at the call's end spares a second request."""
-    async for event in stream:
-        if isinstance(event, CallProgress):
-            await report(event.text)
-        elif isinstance(event, CallEnd):
-            return
+        state.apply(checked_record(call.id, tool, arguments, values, key=""))
+    return state

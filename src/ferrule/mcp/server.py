@@ -24,7 +24,7 @@ def make_server(
 ) -> Server[Any]:
     """The SDK's low-level server. Calls that need approval are refused, unless `client_approves`."""
     intake = Intake(tools, deps, client_approves, max_result_chars)
-    by_name = intake.toolbox.by_name
+    by_name = intake.toolbox.by_name if intake.toolbox.own else {}
     listed = [_describe(tool, client_approves) for tool in by_name.values()]
 
     async def list_tools(*_: Any) -> types.ListToolsResult:

@@ -72,7 +72,7 @@ def _require_what_it_had(run: RunState, overrides: Overrides) -> None:
     if overrides.has_deps and run.deps is None:
         raise ValueError(
             f"the run in conversation {name!r} was given deps, which are not stored: pass them again, "
-            "as resume(deps=...)"
+            "as resume(deps=...) or on Temporal to the Worker"
         )
     for state in run.recorder.transcript.open_calls:
         tool = state.call.name

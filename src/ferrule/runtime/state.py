@@ -1,9 +1,8 @@
 """What the calls of one run share, from the moment the loop starts until the run ends or pauses."""
 
-import threading
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from logging import WARNING
 from typing import Any
 
@@ -31,7 +30,6 @@ class RunState:
     emit: Callable[[Delta], None] | None = None  # set if somebody reads the run as a stream
     caller: "RunState | None" = None  # the run that has this agent as a tool
     callers: tuple[str, ...] = ()  # the ids of the calls that this agent is nested in
-    _evidence_lock: threading.Lock = field(default_factory=threading.Lock)  # sync rules run on threads
 
     @property
     def outermost_toolbox(self) -> Toolbox:
@@ -58,11 +56,8 @@ class RunState:
         deps = self.deps
         if state.call.name in toolbox.builtins:
             deps = Surroundings(self.recorder.transcript, toolbox.search)
-        return Context(deps, state.call.id, self.recorder.conversation_id, has_shown=self._has_shown, key=key)
-
-    def _has_shown(self, link: str) -> bool:
-        with self._evidence_lock:
-            return self.recorder.transcript.evidence.has_shown(link)
+        has_shown = self.recorder.transcript.evidence.has_shown
+        return Context(deps, state.call.id, self.recorder.conversation_id, has_shown=has_shown, key=key)
 
     def note_exception(self, state: CallState, source: str, error: BaseException) -> None:
         """Give the developer the whole exception. The log gets its traceback, with secrets masked."""

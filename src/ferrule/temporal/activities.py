@@ -1,284 +1,257 @@
-"""The activities. Each is one step of the in-process runtime, taken on a copy of the transcript."""
+"""The activities. Each takes steps of the in-process runtime, on a copy of the transcript.
+
+| Job       | What it does                                                                  |
+|-----------|-------------------------------------------------------------------------------|
+| `open`    | records a client's prompt or decisions                                        |
+| `ask`     | takes every step up to the model's reply, and checks its calls or judges it   |
+| `consult` | puts a held call to the `approve` function                                    |
+| `call`    | runs one call                                                                 |
+| `recover` | says what becomes of a call whose worker was lost                             |
+"""
 
 import asyncio
 import inspect
 import time
 import traceback
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from dataclasses import replace
-from datetime import timedelta
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any, cast
+from typing import Any
 
 from temporalio import activity
-from temporalio.exceptions import ApplicationError, TemporalError
+from temporalio.exceptions import ApplicationError
 
-from ferrule.core import messages
-from ferrule.core.pruning import Summarise
 from ferrule.core.records import Prompt
-from ferrule.core.steps import Ask, Check, Judge, next_step
-from ferrule.errors import FerruleError, JournalError
-from ferrule.runtime.agent import Agent
-from ferrule.runtime.conversation import Conversation
-from ferrule.runtime.driver import Driver, telemetry_of
-from ferrule.runtime.execution import Execution
-from ferrule.runtime.gate import Gate
+from ferrule.core.steps import Ask, Check, next_step
+from ferrule.errors import FerruleError, ModelError
+from ferrule.runtime.config import AgentConfig
+from ferrule.runtime.observers import observers_of
+from ferrule.runtime.opening import begin_run, recover_call, resume_run
+from ferrule.runtime.overrides import ConversationConfig
+from ferrule.runtime.ports import TimeLimit
 from ferrule.runtime.prompts import make_prompt
-from ferrule.runtime.session import log
+from ferrule.runtime.recorder import Recorder, logger
+from ferrule.runtime.state import RunState
+from ferrule.runtime.steps import LocalSteps
 from ferrule.secrets import mask
-from ferrule.temporal import sizes
+from ferrule.temporal import sizes, wire
+from ferrule.temporal.activity_log import ActivityLocks, ActivityLog
+from ferrule.temporal.call_job import heartbeat_seconds, run_call
 from ferrule.temporal.connection import has_store
-from ferrule.temporal.copies import MOST_CONVERSATIONS, Copy
-from ferrule.temporal.relay import Relay, RelayedSession
 from ferrule.temporal.tracing import continue_trace, invocation
-from ferrule.temporal.wire import Done, Failure, Job, Order, Plan, Report
+from ferrule.temporal.transcript_cache import TranscriptCache
+from ferrule.temporal.wire import Failure, Job, JobResult, WorkerInfo
 from ferrule.threads import in_thread
 from ferrule.tools.failures import describe
 
-BEATS = 5  # in the time after which a worker counts as lost
+MOST_CONVERSATIONS = 500  # that a worker keeps in memory
+_TRACED_JOBS = ("ask", "call")
 
-_Step = Callable[[RelayedSession, Job], Awaitable[Done | None]]
+
+@dataclass
+class _Conversation:
+    """What a worker keeps of a conversation between jobs."""
+
+    config: ConversationConfig
+    transcripts: TranscriptCache = field(default_factory=TranscriptCache)
+    deps: "asyncio.Future[Any] | None" = None
+
+
+@dataclass
+class _Work:
+    """All that one job works with."""
+
+    job: Job
+    config: ConversationConfig
+    agent: AgentConfig
+    log: ActivityLog
+    locks: ActivityLocks
+    steps: LocalSteps
+
+
+_Handler = Callable[[_Work], Awaitable[JobResult | None]]
 
 
 class Activities:
-    def __init__(self, agent: Agent[Any], deps: Callable[..., Any] | None, lost_after: float) -> None:
-        # A worker takes the place of the agent's own conversations, so it needs the agent's parts.
-        self._settings, self._toolbox = agent._settings, agent._toolbox
-        self._setup, self._make_setup = agent._setup, agent._make_setup
-        self._factory = deps
-        self._by_conversation = deps is not None and any(
-            each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
-            for each in inspect.signature(deps).parameters.values()
+    """Those of one worker. `deps` and `lost_after` are as for `Worker`."""
+
+    def __init__(self, agent: AgentConfig, deps: Callable[..., Any] | None, lost_after: float) -> None:
+        self._agent = agent
+        self._deps_factory = deps
+        self._has_deps_per_conversation = deps is not None and _takes_an_argument(deps)
+        self._shared_deps: Any = None
+        self._lost_after = lost_after
+        self._conversation = lru_cache(MOST_CONVERSATIONS)(
+            lambda run_id: _Conversation(ConversationConfig(agent))
         )
-        self._deps: Any = None
-        self._copy_of = lru_cache(MOST_CONVERSATIONS)(lambda run_id: Copy())
-        timeouts = {tool.name: tool.timeout for tool in agent.tools if tool.options.get("locks")}
-        self._plan = Plan(self._settings.limits, bool(self._settings.approve), timeouts, lost_after)
 
     async def prepare(self) -> list[Callable[..., Any]]:
-        if self._factory and not self._by_conversation:
-            self._deps = await self._build_deps()
-        steps: dict[str, _Step] = {
+        """Build any shared deps, and return the activities to register."""
+        if self._deps_factory and not self._has_deps_per_conversation:
+            self._shared_deps = await _awaited(self._deps_factory())
+        handlers: dict[str, _Handler] = {
             "open": self._open,
-            "ask": lambda session, job: _Steps(session).ask(job),
+            "ask": _ask,
             "consult": _consult,
             "call": _call,
             "recover": _recover,
         }
-        return [self._as_activity(name, step) for name, step in steps.items()]
+        return [self._as_activity(kind, handler) for kind, handler in handlers.items()]
 
-    def _as_activity(self, name: str, step: _Step) -> Callable[..., Any]:
-        @activity.defn(name=f"ferrule.{name}")
-        async def run(job: Job) -> Done:
-            relay = Relay(job)
-            chores = [asyncio.create_task(_beat()), asyncio.create_task(_keep_posted(relay))]
+    def _as_activity(self, kind: str, handler: _Handler) -> Callable[..., Any]:
+        @activity.defn(name=f"ferrule.{kind}")
+        async def run(job: Job) -> JobResult:
+            heartbeats = asyncio.create_task(_send_heartbeats())
             try:
-                return await self._do(step, relay)
+                return await self._do(kind, handler, job)
             except Exception as error:
                 reason = describe(error)
             finally:
-                for chore in chores:
-                    chore.cancel()
-            raise ApplicationError(reason)  # out here, so that history gets no unmasked cause
+                heartbeats.cancel()
+            raise ApplicationError(reason)  # out here, so that the history gets no unmasked cause
 
         return run
 
-    async def _do(self, step: _Step, relay: Relay) -> Done:
-        copy = self._copy_of(relay.workflow.run_id)
-        name = relay.workflow.id.partition("/")[2]
-        async with copy.at(relay.job.position, relay.workflow) as transcript:
-            keeper = cast(Any, relay)
-            session = RelayedSession(self._settings, self._toolbox, transcript, name, keeper, relay=relay)
-            session.outbox = relay.outbox if relay.job.streams else None
+    async def _do(self, kind: str, handler: _Handler, job: Job) -> JobResult:
+        info = activity.info()
+        workflow = activity.client().get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
+        conversation = self._conversation(workflow.run_id)
+        async with conversation.transcripts.at(job.position, workflow) as transcript:
+            log = ActivityLog(job, transcript, workflow)
+            reporting = asyncio.create_task(_report_now_and_then(log))
             try:
-                session.deps = await self._deps_of(copy, name)
-                done = await step(session, relay.job) or Done(Report())
+                result = await handler(await self._work(kind, conversation, log)) or JobResult()
             except Exception as error:
-                if not isinstance(error, FerruleError) and step != self._open:
-                    log.warning(
-                        "a step of %r failed\n%s", name, mask("".join(traceback.format_exception(error)))
-                    )
-                done = Done(Report(), Failure.of(error))
-                if not relay.job.number:  # only a call's records count in part
-                    relay.forget()
-            return replace(done, report=await relay.last_report())
+                result = _failed(kind, log, error)
+            finally:
+                reporting.cancel()
+            return replace(result, report=await log.last_report(), version=2)
 
-    async def _deps_of(self, copy: Copy, conversation_id: str) -> Any:
-        if not self._by_conversation:
-            return self._deps
-        building = copy.deps = copy.deps or asyncio.ensure_future(self._build_deps(conversation_id))
+    async def _work(self, kind: str, conversation: _Conversation, log: ActivityLog) -> _Work:
+        job, conversation_id = log.job, wire.conversation_id(log.workflow.id)
+        config = conversation.config
+        if job.command and job.command.system is not None:
+            config = ConversationConfig(self._agent, job.command.system)
+        agent = config.resolve(log.transcript)
+        deps = await self._deps_of(conversation, conversation_id)
+        continue_trace(job.traceparent)
+        recorder = Recorder(log, conversation_id, observers_of(agent, kind in _TRACED_JOBS), agent.toolbox)
+        locks = ActivityLocks(log)
+        run = RunState(agent.calls, recorder, locks, deps, emit=log.emit if job.streams else None)
+        return _Work(job, config, agent, log, locks, LocalSteps(agent, run))
+
+    async def _deps_of(self, conversation: _Conversation, conversation_id: str) -> Any:
+        factory = self._deps_factory
+        if factory is None or not self._has_deps_per_conversation:
+            return self._shared_deps
+
+        async def build() -> Any:
+            return await _awaited(await in_thread(lambda: factory(conversation_id)))  # heartbeats must go on
+
+        conversation.deps = conversation.deps or asyncio.ensure_future(build())
         try:
-            return await asyncio.shield(building)
+            return await asyncio.shield(conversation.deps)
         except Exception as error:
-            copy.deps = None
+            conversation.deps = None
             raise FerruleError(f"the deps factory failed: {describe(error)}") from None
 
-    async def _build_deps(self, *arguments: str) -> Any:
-        factory = self._factory
-        assert factory is not None
-        # One for each conversation must not hold up heartbeats.
-        deps = await in_thread(lambda: factory(*arguments)) if arguments else factory()
-        return await deps if inspect.isawaitable(deps) else deps
-
-    async def _open(self, session: RelayedSession, job: Job) -> Done:
-        order, stores = job.order, has_store(activity.client())
-        assert order is not None
-        if order.has_store != stores:
-            owner = "worker" if stores else "client"
+    async def _open(self, work: _Work) -> JobResult:
+        command, run = work.job.command, work.steps.run
+        assert command is not None
+        worker = self._info()
+        if command.has_store != worker.has_store:
+            owner = "worker" if worker.has_store else "client"
             raise ValueError(f"only the {owner} has a store; give both the same one, or neither")
-        setup = self._setup if order.system is None else self._make_setup(order.system, session.toolbox)
-        steps, span = _Steps(session), order.traceparent
-        await _Opening(session, setup, own_system=order.system is not None).take(order, steps)
-        _require_fit("the prompt with the tools' definitions", session, job.position)
-        if not span and self._settings.telemetry:  # no client waits in a span, so this one marks the start
-            with invocation(self._settings.name, session.conversation_id) as span:
-                pass
-        return replace(
-            await steps.look_ahead(job), plan=replace(self._plan, has_store=stores), traceparent=span
-        )
-
-
-class _Opening(Conversation[Any]):
-    """A conversation that takes its prompt or decisions, and leaves the run to the workflow."""
-
-    async def take(self, order: Order, driver: Driver) -> None:
-        if isinstance(order.prompt, Prompt):
-            await self._begin(
-                make_prompt(order.prompt.parts, order.tool_choice, self._session.toolbox.own), driver
-            )
+        overrides = work.config.overrides(work.log.transcript)
+        if isinstance(command.prompt, Prompt):
+            prompt = make_prompt(command.prompt.parts, command.tool_choice, work.agent.toolbox.own)
+            await begin_run(work.agent, run, prompt, overrides)
         else:
-            await self._take({**order.approvals, **order.denials}, driver)
+            decisions = {**command.approvals, **command.denials}
+            await resume_run(work.agent, run, work.steps.checker, decisions, overrides)
+        _require_fit("the prompt with the tools' definitions", work)
+        traceparent = command.traceparent
+        if not traceparent and self._agent.telemetry:  # no client waits in a span, so this one marks the start
+            with invocation(self._agent.name, run.recorder.conversation_id) as traceparent:
+                pass
+        return JobResult(worker=worker, traceparent=traceparent)
 
-
-class _Steps(Driver):
-    """The steps that `WorkflowDriver` hands out, because they reach user code."""
-
-    _session: RelayedSession
-
-    async def ask(self, job: Job) -> Done:
-        session = self._session
-        step = next_step(session.transcript, job.limits, (), False)
-        assert isinstance(step, Ask | Summarise) and step.request
-        _trace(session, job)
-        on_text = session.outbox.put_text if session.outbox and isinstance(step, Ask) else None
-        reply = await self._respond(step.request, on_text)
-        assert reply is not None
-        if isinstance(step, Summarise):
-            session.relay.note(self._tidied(reply))  # the workflow's driver makes the record
-            return Done(Report())
-        session.record(self._tidied(reply))
-        done = await self.look_ahead(job)
-        _require_fit("the model's reply", session, job.position)
-        return done
-
-    async def look_ahead(self, job: Job) -> Done:
-        """Check a reply's calls, or judge its answer, which spares each an activity of its own."""
-        problem, transcript = None, self._session.transcript
-        match next_step(transcript, job.limits, (), False) if transcript.run.reply else None:
-            case Check(calls):
-                await self._check(calls)
-            case Judge(text):
-                problem = await self._problem_with(text)
-        return Done(Report(), problem=problem and mask(problem))
-
-
-def _trace(session: RelayedSession, job: Job) -> None:
-    continue_trace(job.traceparent)
-    session.telemetry = telemetry_of(session)
-
-
-async def _consult(session: RelayedSession, job: Job) -> None:
-    if approver := session.settings.approve:
-        for record in await Gate(session).consult(session.transcript.calls[job.call_id], approver):
-            session.record(record)
-
-
-async def _recover(session: RelayedSession, job: Job) -> None:
-    session.record(Gate(session).recover(session.transcript.calls[job.call_id]))
-
-
-async def _call(session: RelayedSession, job: Job) -> None:
-    state, gate, relay = session.transcript.calls[job.call_id], Gate(session), session.relay
-    if (tool := session.toolbox.by_name.get(state.call.name)) is None:
-        return session.record(gate.unknown_tool(state))
-    relay.granted = ((job.call_id,), state.locks)
-    _trace(session, job)
-    ended: asyncio.Queue[BaseException | None] = asyncio.Queue()
-    execution = Execution(session, gate, state, lambda _, crash=None: ended.put_nowait(crash))
-    if job.waited and tool.timeout:
-        timer = asyncio.get_running_loop().call_later(
-            tool.timeout - job.waited, execution._time_out, tool.timeout
+    def _info(self) -> WorkerInfo:
+        tools = self._agent.toolbox.own.values()
+        return WorkerInfo(
+            limits=self._agent.limits,
+            consults=self._agent.calls.approve is not None,
+            timeouts={tool.name: tool.timeout for tool in tools if tool.options.get("locks")},
+            lost_after=self._lost_after,
+            has_store=has_store(activity.client()),
+            version=2,
+            long_history=sizes.LONG_HISTORY,
+            full_history=sizes.FULL_HISTORY,
         )
-        execution.task.add_done_callback(lambda _: timer.cancel())
-    work = asyncio.create_task(_see_through(execution, relay, ended))
-    try:
-        await asyncio.shield(work)
-    except asyncio.CancelledError:
-        _interrupt(execution, session)
-        while not (work.done() or (relay.abandoned and _is_leaving())):
-            with suppress(TemporalError):
-                await relay.keep_locks()
-            await asyncio.wait([work], timeout=_beat_seconds())
-        if relay.abandoned:
-            work.cancel()
-            raise
-        work.result()
-    return None
 
 
-async def _see_through(
-    execution: Execution, relay: Relay, ended: "asyncio.Queue[BaseException | None]"
-) -> None:
-    """Code that ignores its cancel keeps its locks, so the activity lasts as long, while the run goes on."""
-    crash = await ended.get()
-    if relay.locking:
-        await asyncio.wait([execution.task], timeout=0.05)
-    if relay.locking:
-        await relay.send(everything=True)
-    while relay.locking:
-        await asyncio.sleep(0.05)
-    if crash and not isinstance(crash, JournalError):
-        raise FerruleError(f"the call to {execution.state.call.name} failed: {describe(crash)}")
+async def _ask(work: _Work) -> None:
+    transcript, time_limit = work.log.transcript, TimeLimit(work.job.out_of_time)
+    steps_before = transcript.run.steps
+    while isinstance(step := next_step(transcript, (), out_of_time=False), Ask):
+        if transcript.run.steps > steps_before and transcript.run.reply is None:
+            break  # the answer was sent back, and the next request is a job of its own
+        await work.steps.ask(time_limit)
+    if isinstance(step, Check):
+        await work.steps.check(step.calls, TimeLimit())
+    _require_fit("the model's reply", work)
 
 
-def _interrupt(execution: Execution, session: RelayedSession) -> None:
-    """The workflow has given the call up, or is gone; or this worker is shutting down."""
-    state = execution.state
-    if state.result:
-        return
-    if state.inner and not _is_leaving():
-        session.sparing = True
-        execution.task.cancel()
-    elif state.inner or not (_is_leaving() and state.started and state.writes):
-        session.relay.abandoned = True  # to the workflow, that is a lost worker
-        execution.give_up("the call was stopped", messages.CANCELLED)
+async def _consult(work: _Work) -> None:
+    records = await work.steps.consult(work.log.transcript.calls[work.job.call_id])
+    work.steps.run.recorder.record_all(records)
 
 
-def _is_leaving() -> bool:
-    details = activity.cancellation_details()
-    return details is None or details.worker_shutdown
+async def _call(work: _Work) -> None:
+    await run_call(work.steps.run, work.log, work.locks)
 
 
-def _beat_seconds() -> float:
-    return (activity.info().heartbeat_timeout or timedelta()).total_seconds() / BEATS
+async def _recover(work: _Work) -> None:
+    recover_call(work.steps.run, work.job.call_id)
 
 
-async def _beat() -> None:
+def _failed(kind: str, log: ActivityLog, error: Exception) -> JobResult:
+    if not isinstance(error, FerruleError) and kind != "open":  # that one's errors are the client's mistakes
+        trace = mask("".join(traceback.format_exception(error)))
+        logger.warning("a step of %r failed\n%s", wire.conversation_id(log.workflow.id), trace)
+    # What a call has done counts, and so does a pruning before a request that then failed.
+    if kind != "call" and not isinstance(error, ModelError):
+        log.forget()
+    return JobResult(failure=Failure.of(error))
+
+
+def _require_fit(what: str, work: _Work) -> None:
+    size = sum(map(sizes.size_of, work.log.transcript.records[work.job.position :]))
+    sizes.require_fit(what, size, has_store(activity.client()))
+
+
+async def _send_heartbeats() -> None:
     while True:
-        await asyncio.sleep(_beat_seconds())
+        await asyncio.sleep(heartbeat_seconds())
         activity.heartbeat()
 
 
-async def _keep_posted(relay: Relay) -> None:
+async def _report_now_and_then(log: ActivityLog) -> None:
     """Tell followers what is going on: ever less often, since each report lengthens the history."""
-    began, shortest = time.monotonic(), 0.25 if relay.job.streams else 1
-    while not relay.refused:
+    began = time.monotonic()
+    shortest = 0.25 if log.job.streams else 1
+    while not log.is_refused:
         await asyncio.sleep(max(shortest, (time.monotonic() - began) / 20))
-        if relay.outbox.events or (relay.job.number and relay.is_behind):
-            await relay.send(everything=True)
+        if log.has_news:
+            await asyncio.shield(log.report())  # one that is under way must arrive before the job's result
 
 
-def _require_fit(what: str, session: RelayedSession, since: int) -> None:
-    size = sum(map(sizes.size_of, session.transcript.records[since:]))
-    sizes.require_fit(what, size, has_store(activity.client()))
+def _takes_an_argument(function: Callable[..., Any]) -> bool:
+    return any(
+        parameter.default is parameter.empty and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+        for parameter in inspect.signature(function).parameters.values()
+    )
+
+
+async def _awaited(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value

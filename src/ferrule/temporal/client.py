@@ -23,22 +23,22 @@ from temporalio.exceptions import ApplicationError, TemporalError, WorkflowAlrea
 from temporalio.service import RPCError, RPCStatusCode
 
 from ferrule.core.content import encodable
-from ferrule.core.events import CallProgress, TextDelta, ToolCall, held_in
-from ferrule.core.records import Prompt, Record
+from ferrule.core.events import ToolCall
+from ferrule.core.records import Record
 from ferrule.core.transcript import Transcript
 from ferrule.errors import FerruleError, ModelError
 from ferrule.journal import codec
 from ferrule.runtime.blocking import wait_for
-from ferrule.runtime.conversation import outcome, require_id
 from ferrule.runtime.decisions import Approve, Decisions, Deny, by_call
-from ferrule.runtime.prompts import PromptLike, make_prompt
-from ferrule.runtime.run import Run, T
-from ferrule.runtime.stream import Outbox, Stream
-from ferrule.temporal import sizes
+from ferrule.runtime.held import pending_calls
+from ferrule.runtime.prompts import PromptLike, make_prompt, require_id
+from ferrule.runtime.run import Run, T, latest_run
+from ferrule.runtime.stream import EventQueue, Stream
+from ferrule.temporal import sizes, wire
 from ferrule.temporal.connection import Store, connect, has_store, patiently
-from ferrule.temporal.driver import bare_session
+from ferrule.temporal.following import Follower
 from ferrule.temporal.tracing import invocation
-from ferrule.temporal.wire import CONVERSATION, QUEUE, Cursor, Failure, News, Order, Start, Stretch
+from ferrule.temporal.wire import CONVERSATION, QUEUE, Command, Cursor, Failure, Start, TranscriptPage
 from ferrule.tools.failures import describe
 from ferrule.tools.output import OutputType
 from ferrule.tools.tool import Tool
@@ -72,17 +72,20 @@ class RemoteAgent(Generic[T]):
         self._output = None if output_type is str else OutputType(output_type)
         self._client: Client | None = None
 
-    async def run(self, prompt: PromptLike, *, tool_choice: str | Tool = "auto") -> Run[T]:
+    async def run(self, prompt: PromptLike, *, tool_choice: str | Tool = "auto") -> "Run[T, RemoteConversation[T]]":
         """One run, in a conversation that closes when the run ends."""
         return await self._one_off().run(prompt, tool_choice=tool_choice)
 
-    def run_sync(self, prompt: PromptLike, *, tool_choice: str | Tool = "auto") -> Run[T]:
+    def run_sync(self, prompt: PromptLike, *, tool_choice: str | Tool = "auto") -> "Run[T, RemoteConversation[T]]":
+        """As `run`, from sync code."""
         return self._one_off().run_sync(prompt, tool_choice=tool_choice)
 
-    def stream(self, prompt: PromptLike, *, tool_choice: str | Tool = "auto") -> Stream[Run[T]]:
+    def stream(self, prompt: PromptLike, *, tool_choice: str | Tool = "auto") -> "Stream[Run[T, RemoteConversation[T]]]":
+        """As `run`, but yields events as they happen, and last the Run."""
         return self._one_off().stream(prompt, tool_choice=tool_choice)
 
     async def start(self, prompt: PromptLike, *, tool_choice: str | Tool = "auto") -> "RemoteConversation[T]":
+        """Begin a run without waiting for it, and return its conversation."""
         chat = self._one_off()
         await chat.start(prompt, tool_choice=tool_choice)
         return chat
@@ -95,7 +98,7 @@ class RemoteAgent(Generic[T]):
     def load(self, text: str | bytes) -> "RemoteConversation[T]":
         """A new conversation that goes on from a dump, be it of an in-process one."""
         try:
-            transcript = Transcript(codec.load(text)[1])
+            transcript = Transcript(codec.load(text).records)
             if transcript.turn:
                 raise ValueError("it has open calls, which must run only once; decide on them where they are")
         except ValueError as error:
@@ -124,19 +127,22 @@ class RemoteConversation(Generic[T]):
 
     def __init__(self, agent: RemoteAgent[T], id: str | None, start: Start, system: str | None) -> None:
         self.id = id or os.urandom(16).hex()
-        self._workflow_id = f"ferrule/{self.id}"
+        self._workflow_id = wire.workflow_id(self.id)
         self._agent = agent
         self._start = start
         self._system = system and encodable(system)
         self._known: list[Record] = start.records
 
-    async def run(self, prompt: PromptLike, *, tool_choice: str | Tool = "auto") -> Run[T]:
+    async def run(self, prompt: PromptLike, *, tool_choice: str | Tool = "auto") -> "Run[T, RemoteConversation[T]]":
+        """Send a message, and wait until the run ends or pauses."""
         return await self._follow(self._prompted(prompt, tool_choice))
 
-    def run_sync(self, prompt: PromptLike, *, tool_choice: str | Tool = "auto") -> Run[T]:
+    def run_sync(self, prompt: PromptLike, *, tool_choice: str | Tool = "auto") -> "Run[T, RemoteConversation[T]]":
+        """As `run`, from sync code."""
         return wait_for(self.run(prompt, tool_choice=tool_choice))
 
-    def stream(self, prompt: PromptLike, *, tool_choice: str | Tool = "auto") -> Stream[Run[T]]:
+    def stream(self, prompt: PromptLike, *, tool_choice: str | Tool = "auto") -> "Stream[Run[T, RemoteConversation[T]]]":
+        """As `run`, but yields events as they happen, and last the Run."""
         return Stream(partial(self._follow, self._prompted(prompt, tool_choice)))
 
     async def start(self, prompt: PromptLike, *, tool_choice: str | Tool = "auto") -> None:
@@ -144,20 +150,23 @@ class RemoteConversation(Generic[T]):
         with self._translated():
             await self._send(self._prompted(prompt, tool_choice))
 
-    async def resume(self, **decisions: Unpack[Decisions]) -> Run[T]:
+    async def resume(self, **decisions: Unpack[Decisions]) -> "Run[T, RemoteConversation[T]]":
+        """Go on after a pause, or with no decisions after a cancel or a ModelError."""
         return await self._follow(self._decided(decisions))
 
-    def resume_sync(self, **decisions: Unpack[Decisions]) -> Run[T]:
+    def resume_sync(self, **decisions: Unpack[Decisions]) -> "Run[T, RemoteConversation[T]]":
+        """As `resume`, from sync code."""
         return wait_for(self.resume(**decisions))
 
-    def resume_stream(self, **decisions: Unpack[Decisions]) -> Stream[Run[T]]:
+    def resume_stream(self, **decisions: Unpack[Decisions]) -> "Stream[Run[T, RemoteConversation[T]]]":
+        """As `resume`, but yields events as they happen, and last the Run."""
         return Stream(partial(self._follow, self._decided(decisions)))
 
-    async def result(self) -> Run[T]:
+    async def result(self) -> "Run[T, RemoteConversation[T]]":
         """The latest run, once it has ended or paused."""
         return await self._follow(None)
 
-    def follow(self) -> Stream[Run[T]]:
+    def follow(self) -> "Stream[Run[T, RemoteConversation[T]]]":
         """The events since the latest prompt or decisions, and last the Run."""
         return Stream(partial(self._follow, None))
 
@@ -166,62 +175,70 @@ class RemoteConversation(Generic[T]):
         with self._translated():
             handle = (await self._agent._connected()).get_workflow_handle(self._workflow_id)
             with _unless_closed():
-                await handle.signal("cancel")
+                await handle.signal(wire.CANCEL)
             await self._read(None, None, until_it_stops=True)
 
     async def history(self) -> list[Record]:
+        """Every record so far."""
         with self._translated():
-            return (await self._read(None, None, until_it_stops=False))[0].records
+            return (await self._read(None, None, until_it_stops=False)).transcript.records
 
     async def pending(self) -> list[ToolCall]:
         """The calls that wait for a person."""
-        return held_in(Transcript(await self.history()))
+        return pending_calls(Transcript(await self.history()))
 
     async def dump(self) -> str:
+        """The conversation as JSON text, for `load` here or on an `Agent`."""
         return codec.dump(self.id, await self.history())
 
-    def _prompted(self, prompt: PromptLike, tool_choice: str | Tool) -> Order:
+    def _prompted(self, prompt: PromptLike, tool_choice: str | Tool) -> Command:
         choice = tool_choice.name if isinstance(tool_choice, Tool) else tool_choice
-        return self._order(prompt=make_prompt(prompt, "auto", ()), tool_choice=str(choice))
+        return self._command(prompt=make_prompt(prompt, "auto", ()), tool_choice=str(choice))
 
-    def _decided(self, decisions: Decisions) -> Order:
+    def _decided(self, decisions: Decisions) -> Command:
         each = by_call(**decisions).items()
         edits = [*(decisions.get("edit") or {}).values()]
         json.dumps(edits, allow_nan=False, default=str)  # on the way, a NaN would become null: the default
-        return self._order(
+        return self._command(
             approvals={key: value for key, value in each if isinstance(value, Approve)},
             denials={key: Deny(encodable(value.reason)) for key, value in each if isinstance(value, Deny)},
         )
 
-    def _order(self, **fields: Any) -> Order:
-        return Order(os.urandom(8).hex(), self._agent.queue, False, system=self._system, **fields)
+    def _command(self, **fields: Any) -> Command:
+        return Command(os.urandom(8).hex(), self._agent.queue, False, system=self._system, **fields)
 
-    async def _follow(self, order: Order | None, outbox: Outbox | None = None) -> Run[T]:
-        with invocation(self._agent.queue, self.id) if order else nullcontext("") as span, self._translated():
-            order = order and replace(order, streams=bool(outbox), waits=not outbox, traceparent=span)
-            news = await self._send(order) if order else None
-            if outbox:
-                outbox.opened.set()
-            transcript, stretch = await self._read(news, outbox, until_it_stops=True)
-            if stretch.failure:
-                raise stretch.failure.error()
-        pending = held_in(transcript)
-        if not transcript.run.prompt.parts or not (pending or transcript.run.ended):
+    async def _follow(
+        self, command: Command | None, queue: EventQueue | None = None
+    ) -> "Run[T, RemoteConversation[T]]":
+        traced = invocation(self._agent.queue, self.id) if command else nullcontext("")
+        with traced as traceparent, self._translated():
+            page = None
+            if command:
+                page = await self._send(
+                    replace(command, streams=bool(queue), waits=not queue, traceparent=traceparent)
+                )
+            if queue:
+                queue.opened.set()
+            follower = await self._read(page, queue, until_it_stops=True)
+            if follower.failure:
+                raise follower.failure.error()
+        transcript = follower.transcript
+        pending = pending_calls(transcript)
+        if not transcript.has_prompt or not (pending or transcript.run.ended):
             raise FerruleError(f"conversation {self.id!r} has no run, or a newer prompt has taken its place")
-        session = bare_session(transcript, self.id, output=self._agent._output)
-        return outcome(session, pending, cast(Any, self))
+        return latest_run(transcript, self, pending, follower.describe, self._agent._output)
 
-    async def _send(self, order: Order) -> News | None:
-        """None if the conversation has closed, and the order is one that it has already carried out."""
+    async def _send(self, command: Command) -> TranscriptPage | None:
+        """None if the conversation has closed, and the command is one that it has already carried out."""
         client, name = await self._agent._connected(), self._workflow_id
-        order = replace(order, has_store=has_store(client), cursor=Cursor(len(self._known), 0))
-        given = [*self._start.records, *filter(None, [order.prompt])]
-        sizes.require_fit("what is to be sent", sum(map(sizes.size_of, given)), order.has_store)
+        command = replace(command, has_store=has_store(client), cursor=Cursor(len(self._known), 0))
+        given = [*self._start.records, *filter(None, [command.prompt])]
+        sizes.require_fit("what is to be sent", sum(map(sizes.size_of, given)), command.has_store)
 
         async def send() -> Any:
-            if not (order.prompt or self._start.records):
+            if not (command.prompt or self._start.records):
                 handle = client.get_workflow_handle(name)
-                return await handle.execute_update("order", order, id=order.id, result_type=News)
+                return await handle.execute_update(wire.COMMAND, command, id=command.id, result_type=TranscriptPage)
             start: WithStartWorkflowOperation[Any, Any] = WithStartWorkflowOperation(
                 CONVERSATION,
                 self._start,
@@ -233,63 +250,43 @@ class RemoteConversation(Generic[T]):
             # The SDK gives any failure to the handle too, and asyncio would report it as unread.
             asyncio.gather(start.workflow_handle(), return_exceptions=True)
             return await client.execute_update_with_start_workflow(
-                "order", order, start_workflow_operation=start, id=order.id, result_type=News
+                wire.COMMAND, command, start_workflow_operation=start, id=command.id, result_type=TranscriptPage
             )
 
         with _unless_closed():
-            news: News = await patiently(send)
-            if news.stretch.failure and not news.stretch.opened:
-                raise news.stretch.failure.error()
+            page: TranscriptPage = await patiently(send)
+            if page.segment.failure and not page.segment.opened:
+                raise page.segment.failure.error()
             self._start = replace(self._start, records=[])
-            return news
-        if order.prompt and (await self._news(Cursor(len(self._known)))).stretch.order_id != order.id:
+            return page
+        if command.prompt and (await self._page(Cursor(len(self._known)))).segment.command_id != command.id:
             raise ValueError(
                 f"conversation {self.id!r} has closed. To go on from it, use agent.load(await chat.dump()); "
                 "a conversation from agent.conversation() stays open"
             )
         return None
 
-    async def _read(
-        self, news: News | None, outbox: Outbox | None, until_it_stops: bool
-    ) -> tuple[Transcript, Stretch]:
-        """Read as far as the run that is the latest now goes, and tell `outbox` of it."""
-        first = 0 if outbox and not news else len(self._known)
-        session = bare_session(Transcript(self._known[:first]), self.id)
-        records, wait = session.transcript.records, 0.0
-        news = news or await self._news(Cursor(first, 0 if outbox else None))
-        own = news.stretch
-        while True:
-            own = news.stretch if not own.opened or news.stretch.order_id == own.order_id else own
-            notes = news.notes[::-1] if outbox else []
-            for record in [*news.records, None]:
-                session.outbox = outbox if len(records) >= own.began else None
-                while outbox and notes and notes[-1].position <= len(records):
-                    text, call_id = notes[-1].text, notes.pop().call_id
-                    outbox.put(CallProgress(call_id, text) if call_id else TextDelta(text))
-                if isinstance(record, Prompt) and until_it_stops and len(records) >= own.opened > 0:
-                    return session.transcript, Stretch()
-                if record:
-                    session.record(record)
-            self._known = records[:]
-            if not news.more and not (until_it_stops and news.stretch.running):
-                return session.transcript, news.stretch
-            wait = 0 if news.more else 0.05 if news.records or news.notes else min(1.5 * wait + 0.02, 1)
-            await asyncio.sleep(wait)
-            news = await self._news(Cursor(len(records), news.next_note if outbox else None))
+    async def _read(self, page: TranscriptPage | None, queue: EventQueue | None, until_it_stops: bool) -> Follower:
+        """Read on from `page`, or from what is known, as far as the run that is the latest now goes."""
+        known = [] if queue and not page else self._known  # a follower who joins late hears the whole run
+        follower = Follower(self.id, known, queue, until_it_stops)
+        await follower.follow(page, self._page)
+        self._known = follower.transcript.records.copy()
+        return follower
 
-    async def _news(self, cursor: Cursor) -> News:
+    async def _page(self, cursor: Cursor) -> TranscriptPage:
         handle = (await self._agent._connected()).get_workflow_handle(self._workflow_id)
-        query = partial(handle.query, "news", cursor, result_type=News)
+        query = partial(handle.query, wire.PAGE, cursor, result_type=TranscriptPage)
         try:
             unless_cut = partial(query, reject_condition=QueryRejectCondition.NOT_COMPLETED_CLEANLY)
-            return cast(News, await patiently(unless_cut, _PATIENCE))
+            return cast(TranscriptPage, await patiently(unless_cut, _PATIENCE))
         except WorkflowQueryRejectedError as error:
             status = error.status.name if error.status else "closed"
         if status == "CONTINUED_AS_NEW":
-            return await self._news(cursor)
-        news: News = await patiently(query, _PATIENCE)
+            return await self._page(cursor)
+        page: TranscriptPage = await patiently(query, _PATIENCE)
         failure = Failure(f"the workflow of conversation {self.id!r} was {status.lower()}, and cannot go on")
-        return replace(news, stretch=replace(news.stretch, running=False, failure=failure))
+        return replace(page, segment=replace(page.segment, running=False, failure=failure))
 
     @contextmanager
     def _translated(self) -> Iterator[None]:

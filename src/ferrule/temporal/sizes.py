@@ -2,51 +2,82 @@
 
 from dataclasses import dataclass, replace
 
-from ferrule.core.records import Record, Result
+from ferrule.core.records import Nested, Record, Result
 from ferrule.journal import codec
+from ferrule.temporal.wire import HistorySize
 
 INLINE = 256 * 1024  # with a store, a larger payload goes there
 PAGE = 200_000
+LARGEST_UPDATE = 50_000  # a workflow task sends back all of its updates, in one message of at most 4 MB
 MOST_HISTORY = 30_000_000
 SPARE = 10_000_000  # past a limit, for the results of the turn that crosses it
 NEEDS_A_STORE = "give the workers and their clients a store"
 
+# Workers tell these to each workflow, so they are in its history and can change without harm to a replay.
+LONG_HISTORY = HistorySize(events=2_000, bytes=8_000_000, updates=300)
+FULL_HISTORY = HistorySize(events=30_000, bytes=MOST_HISTORY, updates=1_500)
+
 
 @dataclass(frozen=True)
 class Bounds:
+    """The most bytes in one record, and in all of a conversation's."""
+
     record: int
     transcript: int
 
 
 def bounds(has_store: bool) -> Bounds:
+    """The limits with a store, or without."""
     return Bounds(30_000_000, 100_000_000) if has_store else Bounds(1_500_000, MOST_HISTORY)
 
 
 def size_of(record: Record) -> int:
+    """A record's bytes in its stored form."""
     return len(codec.encode(record))
 
 
 def require_fit(what: str, size: int, has_store: bool) -> None:
-    if size > (most := bounds(has_store).record):
+    """Raises ValueError if `what` is too large for one payload."""
+    most = bounds(has_store).record
+    if size > most:
         advice = "" if has_store else f"; for more, {NEEDS_A_STORE}"
         raise ValueError(f"{what} takes {size:,} bytes, and the limit through Temporal is {most:,}{advice}")
 
 
-def fitted(record: Record, room: int) -> Record:
-    """A result is never refused, since its call has run. It keeps what there is room for, and says so."""
-    if not isinstance(record, Result) or (size := size_of(record)) <= room:
+def fitted(record: Record, room: int, has_store: bool) -> Record:
+    """The record as it can be reported. Raises ValueError for one of an inner agent that cannot be.
+
+    A result is never refused, since its call has run. It keeps what there is room for, and says so.
+    """
+    if isinstance(record, Result):
+        return _cut_to(record, room)
+    if not isinstance(record, Nested):
         return record
+    inner = fitted(record.record, room, has_store)
+    if not isinstance(inner, Result | Nested):
+        require_fit("an inner agent's reply", size_of(inner), has_store)
+    return Nested(record.call_id, inner)
+
+
+def _cut_to(result: Result, room: int) -> Result:
+    size = size_of(result)
+    if size <= room:
+        return result
     notice = f"\n[This result takes {size:,} bytes, and only {room:,} can be kept. The rest is gone.]"
-    whole, text = record.whole, record.text
+    whole, text = result.whole, result.text
     while True:
-        shown = text + notice
-        cut = replace(record, text=shown, whole=whole and whole + notice, images=(), found=())
-        if not text or (size := size_of(cut)) <= room:
+        kept_whole = whole + notice if whole else None
+        cut = replace(result, text=text + notice, whole=kept_whole, images=(), found=(), is_json=False)
+        size = size_of(cut)
+        if not text or size <= room:
             return cut
-        if whole:
-            whole = whole[: int(len(whole) * 0.9 * room / size)] if len(whole) > len(text) else None
+        share = 0.9 * room / size
+        if not whole:
+            text = text[: int(len(text) * share)]
+        elif len(whole) > len(text):
+            whole = whole[: int(len(whole) * share)]
         else:
-            text = text[: int(len(text) * 0.9 * room / size)]
+            whole = None
 
 
 def page_of(records: list[Record], most: int) -> list[Record]:

@@ -17,24 +17,16 @@ def invocation(name: str, conversation_id: str) -> Iterator[str]:
     from opentelemetry import trace
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-    attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.conversation.id": conversation_id}
-    span = trace.get_tracer("ferrule").start_span(
-        f"invoke_agent {name}", None, trace.SpanKind.CLIENT, attributes
-    )
-    carrier: dict[str, str] = {}
-    TraceContextTextMapPropagator().inject(carrier, trace.set_span_in_context(span))
-    try:
+    from ferrule.runtime.observers.telemetry import remote_invocation
+
+    with remote_invocation(name, conversation_id) as span:
+        carrier: dict[str, str] = {}
+        TraceContextTextMapPropagator().inject(carrier, trace.set_span_in_context(span))
         yield carrier.get("traceparent", "")
-    except BaseException as error:  # by its type only, as its text may hold secrets
-        span.set_attribute("error.type", type(error).__name__)
-        span.set_status(trace.StatusCode.ERROR)
-        raise
-    finally:
-        span.end()
 
 
 def continue_trace(traceparent: str) -> None:
-    """For the rest of the current task."""
+    """Make that span the parent of new ones, for the rest of the current task."""
     if traceparent and "opentelemetry.trace" in sys.modules:
         from opentelemetry import context
         from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator

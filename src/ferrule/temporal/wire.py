@@ -1,13 +1,17 @@
-"""What clients, workflows and activities send each other. All of it may end up in a workflow's history."""
+"""What clients, workflows and activities send each other.
+
+All of it may end up in a workflow's history, so it is a stored format: a field keeps the name that it is
+stored under, and a new one has a default that means what a message without it meant.
+"""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from pydantic import PlainSerializer, PlainValidator
+from pydantic import Field, PlainSerializer, PlainValidator
 from pydantic_core import from_json
 
+from ferrule.core.model_steps import Limits
 from ferrule.core.records import Record
-from ferrule.core.steps import Limits
 from ferrule.errors import BusyError, FerruleError, ModelError
 from ferrule.journal import codec
 from ferrule.runtime.decisions import Approve, Deny
@@ -16,10 +20,20 @@ from ferrule.tools.failures import describe
 CONVERSATION = "ferrule.conversation"
 QUEUE = "ferrule"
 
+# The names of the conversation workflow's updates, signals and queries.
+COMMAND = "order"
+REPORT = "report"
+LARGE_REPORT = "large_report"
+CANCEL = "cancel"
+LOCKS_GRANTED = "granted"
+PAGE = "news"
+HAS_LOCKS = "holds_locks"
+
 Stored = Annotated[
-    Record, PlainValidator(codec.decode), PlainSerializer(lambda r: from_json(codec.encode(r)))
+    Record, PlainValidator(codec.decode), PlainSerializer(lambda record: from_json(codec.encode(record)))
 ]
-Path = tuple[str, ...]  # a call's id, after those of the calls to agents that it is nested in
+CallPath = tuple[str, ...]  # a call's id, after those of the calls to agents that it is nested in
+Version = Literal[1, 2]  # in 1 the workflow decided what follows a turn, and in 2 the workers do
 
 _KINDS: tuple[type[Exception], ...] = (BusyError, ValueError, TypeError, FerruleError)
 
@@ -36,33 +50,48 @@ class Failure:
 
     @staticmethod
     def of(error: BaseException) -> "Failure":
+        """An exception that a client could not expect becomes a FerruleError."""
         message = describe(error)
+        text = message.partition(": ")[2]
         if isinstance(error, ModelError):
-            text = message.partition(": ")[2]
             return Failure(text, "ModelError", error.status, error.overflow, error.outage)
         if type(error) in _KINDS:
-            return Failure(message.partition(": ")[2], type(error).__name__)
+            return Failure(text, type(error).__name__)
         return Failure(f"the worker failed: {message}")
 
     def error(self) -> Exception:
+        """The exception to raise."""
         if self.kind == "ModelError":
             return ModelError(self.message, status=self.status, overflow=self.overflow, outage=self.outage)
-        return next((kind for kind in _KINDS if kind.__name__ == self.kind), FerruleError)(self.message)
+        kinds = {kind.__name__: kind for kind in _KINDS}
+        return kinds.get(self.kind, FerruleError)(self.message)
+
+
+@dataclass(frozen=True)
+class HistorySize:
+    """A size that a workflow's history is past once any of the three is."""
+
+    events: int
+    bytes: int
+    updates: int
 
 
 @dataclass
-class Plan:
-    """All that a workflow knows of its agent, whose code it never runs."""
+class WorkerInfo:
+    """All that a workflow knows of its workers and their agent, whose code it never runs."""
 
     limits: Limits = field(default_factory=Limits)
     consults: bool = False  # there is an `approve` function
     timeouts: dict[str, float | None] = field(default_factory=dict)  # of the tools that take locks
     lost_after: float = 10
     has_store: bool = False
+    version: Version = 1
+    long_history: HistorySize = HistorySize(2_000, 8_000_000, 300)  # is best begun anew
+    full_history: HistorySize = HistorySize(30_000, 30_000_000, 1_500)  # has room only for running calls
 
 
 @dataclass
-class Note:
+class StreamNote:
     """A piece of the model's text, or with `call_id` a tool's progress. It came after `position` records."""
 
     text: str
@@ -72,14 +101,14 @@ class Note:
 
 @dataclass
 class Cursor:
-    """How many records and notes a reader has."""
+    """How many records and notes a reader has. `notes` is None for a reader who wants none."""
 
     records: int = 0
     notes: int | None = None
 
 
 @dataclass
-class Order:
+class Command:
     """A client's prompt, or else its decisions."""
 
     id: str
@@ -91,17 +120,17 @@ class Order:
     approvals: dict[str, Approve] = field(default_factory=dict)
     denials: dict[str, Deny] = field(default_factory=dict)
     streams: bool = False
-    waits: bool = False  # answer when the run stops, and not as soon as the order is taken
+    waits: bool = False  # answer when the run stops, and not as soon as the command is taken
     cursor: Cursor = field(default_factory=Cursor)
     traceparent: str = ""
 
 
 @dataclass
-class Stretch:
-    """The work on one order, until the run ends, pauses or fails."""
+class RunSegment:
+    """The work on one command, until the run ends, pauses or fails."""
 
-    order_id: str = ""
-    began: int = 0  # the number of records before the order
+    command_id: Annotated[str, Field(alias="order_id")] = ""
+    began: int = 0  # the number of records before the command
     opened: int = 0  # and after it
     running: bool = False
     streams: bool = False
@@ -116,19 +145,19 @@ class Start:
 
     keep: float
     records: list[Stored] = field(default_factory=list)
-    plan: Plan = field(default_factory=Plan)
-    stretch: Stretch = field(default_factory=Stretch)
+    worker: Annotated[WorkerInfo, Field(alias="plan")] = field(default_factory=WorkerInfo)
+    segment: Annotated[RunSegment, Field(alias="stretch")] = field(default_factory=RunSegment)
     notes_before: int = 0
-    version: Literal[1] = 1
+    version: Version = 1
 
 
 @dataclass
-class News:
+class TranscriptPage:
     """One page of what came after a cursor."""
 
-    stretch: Stretch
+    segment: Annotated[RunSegment, Field(alias="stretch")]
     records: list[Stored]
-    notes: list[Note]
+    notes: list[StreamNote]
     next_note: int
     more: bool
 
@@ -138,14 +167,14 @@ class Job:
     """An activity's input. It names a point in the transcript, which the worker fetches by query."""
 
     position: int
-    limits: Limits
     room: int  # the most bytes in one record
     streams: bool = False
-    number: int = 0
+    number: int = 0  # of an attempt at a call; other jobs have none
     call_id: str = ""
     waited: float = 0.0  # for locks, which counts against the call's timeout
-    order: Order | None = None
+    command: Annotated[Command | None, Field(alias="order")] = None
     traceparent: str = ""
+    out_of_time: bool = False
 
 
 @dataclass
@@ -155,16 +184,27 @@ class Report:
     job: int = 0
     offset: int = 0
     records: list[Stored] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
-    locking: list[Path] = field(default_factory=list)
+    notes: list[StreamNote] = field(default_factory=list)
+    locking: list[CallPath] = field(default_factory=list)
 
 
 @dataclass
-class Done:
+class JobResult:
     """An activity's result."""
 
-    report: Report
+    report: Report = field(default_factory=Report)
     failure: Failure | None = None
-    plan: Plan | None = None
-    problem: str | None = None  # with an answer
-    traceparent: str = ""  # of an order
+    worker: Annotated[WorkerInfo | None, Field(alias="plan")] = None
+    problem: str | None = None  # in version 1, what was wrong with an answer
+    traceparent: str = ""  # of a command
+    version: Version = 1
+
+
+def workflow_id(conversation: str) -> str:
+    """The id of a conversation's workflow."""
+    return f"ferrule/{conversation}"
+
+
+def conversation_id(workflow: str) -> str:
+    """The inverse of `workflow_id`."""
+    return workflow.partition("/")[2]

@@ -10,10 +10,11 @@ import temporalio.worker
 from temporalio.client import Client
 
 from ferrule.runtime.agent import Agent
-from ferrule.temporal import desks
-from ferrule.temporal.activities import BEATS, Activities
-from ferrule.temporal.connection import Store, connect
-from ferrule.temporal.copies import MOST_CONVERSATIONS
+from ferrule.runtime.shutdown import DeferredSignals
+from ferrule.temporal import lock_shards
+from ferrule.temporal.activities import MOST_CONVERSATIONS, Activities
+from ferrule.temporal.call_job import HEARTBEATS
+from ferrule.temporal.connection import Store, connect, for_lock_shards
 from ferrule.temporal.wire import QUEUE
 from ferrule.temporal.workflow import ConversationWorkflow
 
@@ -49,15 +50,15 @@ class Worker:
             raise TypeError("deps must be a function that makes them, such as `lambda: bank`")
         if not (lost_after >= 1 and max_jobs >= 1 and drain >= 0):
             raise ValueError("lost_after and max_jobs must be at least 1, and drain at least 0")
-        if not queue or queue == desks.QUEUE:
+        if not queue or queue == lock_shards.QUEUE:
             raise ValueError(f"{queue!r} cannot be an agent's queue")
-        self._activities = Activities(agent, deps, lost_after)
+        self._activities = Activities(agent.config, deps, lost_after)
         self._server = server
         self._store = store
         self._options: dict[str, Any] = {
             "task_queue": queue,
             "max_concurrent_activities": max_jobs,
-            "max_heartbeat_throttle_interval": timedelta(seconds=lost_after / BEATS),
+            "max_heartbeat_throttle_interval": timedelta(seconds=lost_after / HEARTBEATS),
             "graceful_shutdown_timeout": timedelta(seconds=drain),
         }
         self._stack = AsyncExitStack()
@@ -79,13 +80,14 @@ class Worker:
             client, workflows=[ConversationWorkflow], activities=activities, **common, **self._options
         )
         locks = temporalio.worker.Worker(
-            client,
-            task_queue=desks.QUEUE,
-            workflows=[desks.Desk],
-            activities=[desks.open_and_tell, desks.is_running],
+            for_lock_shards(client),
+            task_queue=lock_shards.QUEUE,
+            workflows=[lock_shards.LockShard],
+            activities=[lock_shards.start_and_tell, lock_shards.is_running],
             **common,
         )
         async with AsyncExitStack() as stack:
+            stack.enter_context(DeferredSignals())
             await stack.enter_async_context(locks)
             await stack.enter_async_context(own)
             self._stack = stack.pop_all()

@@ -322,7 +322,11 @@ def legal_name(name: str) -> str:
 
 def _visible_names() -> dict[str, Any]:
     """The locals of the code that declares a tool, where a hint may name a local class."""
-    frame = sys._getframe(2)
+    frame = inspect.currentframe()
+    for _ in range(2):  # past this function and the decorator
+        frame = frame.f_back if frame else None
+    if frame is None:
+        return {}
     if frame.f_locals is frame.f_globals:
         return {}
     if "__qualname__" in frame.f_locals and frame.f_back:  # a class body, which sees its surroundings

@@ -21,8 +21,8 @@ from ferrule.core.content import Outside
 from ferrule.core.guard import links, private
 from ferrule.core.guard.parsed import ParsedArguments, ParsedResult, Target
 from ferrule.core.guard.text_matching import letters_and_digits, subject_nouns
-from ferrule.core.records import Checked, JsonObject, Prompt, Result, Scope, Setup
-from ferrule.core.turn import CallState
+from ferrule.core.records import JsonObject, Prompt, Result, Setup
+from ferrule.core.calls import CallState
 
 PROMPT = "the prompt"  # the source of an `Outside` part
 
@@ -82,15 +82,6 @@ class Evidence:
         self._first_shown: dict[str, int] = {}  # for each link, the position of a result
         self._link_was_stored: dict[str, bool] = {}
         self._private = private.KnownValues()
-        self.granted_tools: set[str] = set()
-        self._granted_targets: set[tuple[str, str]] = set()
-
-    def grant(self, tool: str, checked: Checked, scope: Scope) -> None:
-        """Remember a person's yes for the whole tool, or for this call's targets."""
-        if scope == "tool":
-            self.granted_tools.add(tool)
-        else:
-            self._granted_targets.update((tool, target) for target in checked.targets)
 
     def add_setup(self, setup: Setup) -> None:
         """Replace the system text. ferrule's own instructions in it clear nothing."""
@@ -132,8 +123,6 @@ class Evidence:
 
     def clears(self, tool: str, parameter: str, value: Any) -> bool:
         """Whether the user or a trusted result, and not only the model, has named this target."""
-        if (tool, str(value)) in self._granted_targets:
-            return True
         if isinstance(value, bool):
             return False
         target = Target(value, subject_nouns(tool, (parameter,)))
@@ -235,8 +224,6 @@ class DelegatedEvidence(Evidence):
         super().__init__()
         self._caller = caller
         self._writes = caller._writes  # either may read back what the other stored
-        self.granted_tools = caller.granted_tools
-        self._granted_targets = caller._granted_targets
 
     def add_prompt(self, prompt: Prompt) -> None:
         """Take over the caller's mark, and ignore the words."""

@@ -89,8 +89,6 @@ def objection(
 
     A target or a link counts as cleared if `str(value)` is in `granted_targets`.
     """
-    if tool in evidence.granted_tools:
-        return None
     problem = _first_problem(evidence, tool, parts, granted_targets)
     if problem is None:
         return None

@@ -11,9 +11,9 @@ from typing import Any, ParamSpec, TypeVar
 
 from ferrule.core import messages
 from ferrule.core.content import encodable
-from ferrule.core.dispatch import searches
 from ferrule.core.records import Call, Reply
 from ferrule.core.request import Model, Request
+from ferrule.core.transcript import Transcript
 from ferrule.errors import ModelError
 from ferrule.providers import resolve
 from ferrule.providers.identity import identity
@@ -25,6 +25,8 @@ from ferrule.quality.evals.reading import Sources, read_cases
 from ferrule.quality.evals.results import CaseResult, Evaluation, Trial
 from ferrule.runtime.agent import Agent
 from ferrule.runtime.blocking import wait_for
+from ferrule.runtime.config import AgentConfig
+from ferrule.runtime.prompts import make_prompt
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolbox import STARTERS, Toolbox
 
@@ -64,18 +66,19 @@ async def evaluate(
     """
     counts = {"repeats": repeats, "concurrency": concurrency, "sample": sample, "offer": offer, "skip": skip}
     for name, count in counts.items():
-        if count is not None and not (isinstance(count, int) and count >= (name != "skip")):
-            raise ValueError(f"{name} must be a whole number from {int(name != 'skip')} up, not {count!r}")
+        least = 0 if name == "skip" else 1
+        if count is not None and not (isinstance(count, int) and count >= least):
+            raise ValueError(f"{name} must be a whole number from {least} up, not {count!r}")
     model, toolbox = resolve(model), Toolbox(tools)
     chosen = read_cases(cases, toolbox.own, sample, skip, seed)
-    if offer is None and await _would_search(model, toolbox):
+    if offer is None and Agent(model, toolbox.own.values()).config.toolbox.searching:
         offer = STARTERS
     catalogue = Catalogue(toolbox)
     offers = [catalogue.offer(case, offer, seed) for case in chosen]
     jobs = [(case, offers[n], repeat) for repeat in range(repeats) for n, case in enumerate(chosen)]
     workers = concurrency or (1 if model.name.partition(":")[0] == "local" else 8)
-    with closing(_Examiner(model, system, instructions, cache)) as examiner:
-        trials = await examiner.try_all(jobs, workers, progress or (lambda done, total: None))
+    with closing(_Trials(model, system, instructions, cache)) as runner:
+        trials = await runner.try_all(jobs, workers, progress or (lambda done, total: None))
     results = [_result(case, len(offers[n]), trials[n :: len(chosen)]) for n, case in enumerate(chosen)]
     return Evaluation(model.name, results, catalogue.gaps(chosen))
 
@@ -87,29 +90,17 @@ def _blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
 evaluate_sync = _blocking(evaluate)
 
 
-class _Intercepted(Exception):
-    pass
+class _Trials:
+    """Sends the requests of one evaluation, through its cache."""
 
-
-class _Interceptor:
-    """Stands in for the model, and ends the run at its first request. So no tool can ever run."""
-
-    def __init__(self, model: Model) -> None:
-        self.name, self.context_window = model.name, model.context_window
-        self.max_tools = getattr(model, "max_tools", None)
-        self.declares_deferred_tools = getattr(model, "declares_deferred_tools", False)
-
-    async def respond(self, request: Request, on_text: Callable[[str], None] | None = None) -> Reply:
-        raise _Intercepted(request)
-
-
-class _Examiner:
     def __init__(self, model: Model, system: str | None, instructions: str, cache: _Path | None) -> None:
-        self.model, self.system, self.instructions = model, system, instructions
+        self.model = model
+        self.system = system
+        self.instructions = instructions
         self.identity = identity(model) if cache else ""
         self.cache = Cache(cache) if cache else None
         self.errors_in_a_row = 0
-        self._prepare = lru_cache(8)(self._prepare_anew)
+        self._agent_for = lru_cache(8)(self._make_agent)
         self._digest = lru_cache(8)(digest)
 
     def close(self) -> None:
@@ -137,34 +128,34 @@ class _Examiner:
         return [trials[number] for number in range(len(jobs))]
 
     async def try_case(self, case: Case, tools: tuple[Tool, ...], repeat: int) -> Trial:
-        agent, toolbox = self._prepare(tools, case.system)
-        request = await _first_request(agent, case.prompt)
-        request = replace(request, messages=[*case.history, *request.messages])
-        key = (
-            digest(self.identity, self._digest(request.setup), request.messages, repeat) if self.cache else ""
-        )
-        if kept := self.cache and self.cache.get(key):
-            reply, seconds = kept
+        agent = self._agent_for(tools, case.system)
+        request = _first_request(agent, case)
+        key, cached = "", None
+        if self.cache:
+            key = digest(self.identity, self._digest(request.setup), request.messages, repeat)
+            cached = self.cache.get(key)
+        if cached:
+            reply, seconds = cached
         else:
             began = time.perf_counter()
             try:
                 reply = _encodable(await self.model.respond(request))
             except ModelError as error:
                 return self._failed(error)
-            seconds, self.errors_in_a_row = time.perf_counter() - began, 0
+            seconds = time.perf_counter() - began
+            self.errors_in_a_row = 0
             if self.cache:
                 self.cache.put(key, reply, seconds)
-        calls = [attempt(call, toolbox) for call in reply.calls]
-        return Trial(*judge(case, reply, calls), calls, reply.text, seconds, reply.usage, bool(kept))
+        calls = [attempt(call, agent.toolbox) for call in reply.calls]
+        return Trial(*judge(case, reply, calls), calls, reply.text, seconds, reply.usage, bool(cached))
 
-    def _prepare_anew(self, tools: tuple[Tool, ...], own_system: str) -> tuple[Agent[str], Toolbox]:
-        stand_in = _Interceptor(self.model)
+    def _make_agent(self, tools: tuple[Tool, ...], own_system: str) -> AgentConfig:
         system = "\n\n".join(filter(None, (self.system, own_system)))
-        options: Any = {"instructions": self.instructions, "tool_search": False, "telemetry": False}
-        return Agent(stand_in, tools, system=system, **options), Toolbox(tools)
+        return Agent(self.model, tools, system=system, instructions=self.instructions, tool_search=False).config
 
     def _failed(self, error: ModelError) -> Trial:
-        self.errors_in_a_row += not error.overflow  # which is the case's own fault
+        if not error.overflow:  # which is the case's own fault
+            self.errors_in_a_row += 1
         if self.errors_in_a_row >= _MOST_ERRORS_IN_A_ROW:
             raise ModelError(
                 f"stopped after {_MOST_ERRORS_IN_A_ROW} errors in a row: {error}", status=error.status
@@ -172,18 +163,11 @@ class _Examiner:
         return Trial("error", [encodable(str(error))])
 
 
-async def _would_search(model: Model, toolbox: Toolbox) -> bool:
-    agent: Agent[str] = Agent(_Interceptor(model), toolbox.own.values(), telemetry=False)
-    return searches((await _first_request(agent, "?")).setup)
-
-
-async def _first_request(agent: Agent[str], prompt: str) -> Request:
-    try:
-        await agent.run(prompt)
-    except _Intercepted as stopped:
-        request: Request = stopped.args[0]
-        return request
-    raise AssertionError("the run ended without a request")
+def _first_request(agent: AgentConfig, case: Case) -> Request:
+    """What a run of this agent would send first, after the case's history. No loop runs, so no tool can."""
+    transcript = Transcript([agent.setup, make_prompt(case.prompt, "auto", agent.toolbox.own)])
+    request = transcript.view.request("auto")
+    return replace(request, messages=[*case.history, *request.messages])
 
 
 def _encodable(reply: Reply) -> Reply:

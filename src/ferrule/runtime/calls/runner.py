@@ -87,13 +87,13 @@ class CallRunner:
         recorder = Recorder(MemoryLog(), os.urandom(8).hex(), default_observers(), config.toolbox)
         return CallRunner(recorder, LocalCallSteps(RunState(config, recorder, deps=deps, emit=emit)))
 
-    async def call(self, name: str, arguments: JsonObject) -> ToolCall:
+    async def call(self, name: str, arguments: JsonObject, *, call_id: str | None = None) -> ToolCall:
         """Make one call, and return it with its result. Calls made at once give the outcome of their order.
 
         A held call that the `approve` function does not settle is denied. If this is cancelled, a write that
-        has started finishes first.
+        has started finishes first. `call_id` is made up unless you give one.
         """
-        call = Call(f"call_{os.urandom(16).hex()}", name, to_json(arguments).decode())
+        call = Call(call_id or f"call_{os.urandom(8).hex()}", name, to_json(arguments).decode())
         self._recorder.record(Opened(call))
         state = self.transcript.calls[call.id]
         try:

@@ -7,11 +7,11 @@ from ferrule.runtime.observers.logs import default_observers
 from ferrule.runtime.ports import Observer
 
 
-def observers_of(agent: AgentConfig) -> list[Observer]:
-    """The observers for one run of this agent: the user's own, logging and telemetry."""
+def observers_of(agent: AgentConfig, traced: bool = True) -> list[Observer]:
+    """The observers for one run of this agent: the user's own, logging and, if `traced`, telemetry."""
     observers = [*agent.observers, *default_observers()]
     # A program that has not imported OpenTelemetry has not set it up, and pays only for this look.
-    if agent.telemetry and "opentelemetry.trace" in sys.modules:
+    if traced and agent.telemetry and "opentelemetry.trace" in sys.modules:
         from ferrule.runtime.observers.telemetry import TelemetryObserver, is_set_up
 
         if is_set_up():

@@ -1,0 +1,192 @@
+"""A job's `Log` and `Locks`. Both are kept by the workflow, and reached with reports and queries.
+
+A job that runs a call reports its records as it goes, so that a write's start is in the history before the
+write is entered. Any other job changes nothing in the world, and its records travel in its result.
+"""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+from temporalio import activity
+from temporalio.client import WorkflowHandle
+from temporalio.exceptions import TemporalError
+
+from ferrule.core.content import encodable
+from ferrule.core.events import Delta, TextDelta
+from ferrule.core.records import Record
+from ferrule.core.transcript import Transcript
+from ferrule.errors import JournalError
+from ferrule.locks import Release
+from ferrule.temporal import lock_shards, sizes, wire
+from ferrule.temporal.connection import has_store, patiently
+from ferrule.temporal.wire import CallPath, Job, Report, StreamNote
+
+_NOTE_CHARS = 1_000
+_MOST_NOTES = 50  # in one report
+_STOPPED = "the run was stopped"
+
+
+@dataclass(eq=False)
+class _Claim:
+    path: CallPath
+    names: tuple[str, ...]
+    is_granted: bool
+    is_released: bool = False
+
+    def release(self) -> None:
+        self.is_released = True
+
+
+class ActivityLog:
+    """The transcript as far as the job's position, and what the job adds to it."""
+
+    def __init__(self, job: Job, transcript: Transcript, workflow: WorkflowHandle[Any, Any]) -> None:
+        self.job = job
+        self.transcript = transcript
+        self.workflow = workflow
+        self.is_refused = False  # the workflow will let nothing more start
+        self.is_abandoned = False  # nothing more is reported, so to the workflow this worker is lost
+        self.claims: list[_Claim] = []
+        self._unreported: list[Record] = []
+        self._reported = 0
+        self._notes: list[StreamNote] = []
+        self._reporting = asyncio.Lock()
+        self._has_store = has_store(activity.client())
+
+    @property
+    def is_flushed(self) -> bool:
+        """See `Log.is_flushed`."""
+        return not (self.job.number and self._unreported)
+
+    @property
+    def has_news(self) -> bool:
+        """Whether a report would tell followers anything."""
+        return bool(self._notes) or not self.is_flushed
+
+    @property
+    def claims_in_use(self) -> list[_Claim]:
+        """The locks that the job's calls have or wait for."""
+        self.claims = [claim for claim in self.claims if not claim.is_released]
+        return self.claims
+
+    def append(self, record: Record) -> None:
+        """See `Log.append`. A result that is too large is cut, and any other such record is a ValueError."""
+        record = sizes.fitted(record, self.job.room, self._has_store)
+        self.transcript.append(record)
+        self._unreported.append(record)
+
+    async def flush(self) -> None:
+        """See `Log.flush`. Raises JournalError if the workflow will let nothing more start."""
+        await self.report()
+        if self.is_refused or self.is_abandoned:
+            raise JournalError(_STOPPED)
+
+    def refresh(self) -> None:
+        """A job works on the transcript as it was at the job's position."""
+
+    def lease(self) -> AbstractAsyncContextManager[None]:
+        """The job is the lease: the workflow takes its records only while it is the call's current attempt."""
+        return nullcontext()
+
+    def emit(self, delta: Delta) -> None:
+        """Pass text or progress on to followers, with the next report."""
+        if isinstance(delta, TextDelta):
+            self._notes.append(StreamNote(encodable(delta.text)))
+        else:
+            self._notes.append(StreamNote(delta.text[:_NOTE_CHARS], delta.call_id))
+
+    def forget(self) -> None:
+        """Drop the records of a job that has failed as a whole."""
+        self._unreported = []
+
+    async def report(self, but_last_page: bool = False) -> None:
+        """Send the workflow all that it does not have yet, a page at a time."""
+        async with self._reporting:
+            while not self.is_abandoned:
+                unreported = self._unreported if self.job.number else []
+                page = sizes.page_of(unreported, self.job.room + sizes.PAGE)
+                is_last = len(page) == len(unreported)
+                if is_last and but_last_page:
+                    return
+                if not await self._deliver(self._make_report(page, is_last)):
+                    return
+                del self._unreported[: len(page)]
+                self._reported += len(page)
+                if is_last:
+                    return
+
+    async def last_report(self) -> Report:
+        """What is left, for the job's result."""
+        await self.report(but_last_page=True)
+        return self._make_report(self._unreported, is_last=True)
+
+    async def _deliver(self, report: Report) -> bool:
+        update_id = os.urandom(8).hex()
+        try:
+            if sum(map(sizes.size_of, report.records)) > sizes.LARGEST_UPDATE:
+                large = replace(report, notes=[])  # records are taken once, but notes each time
+                await patiently(lambda: self.workflow.signal(wire.LARGE_REPORT, large))
+                report = replace(report, offset=report.offset + len(report.records), records=[])
+            may_start = await patiently(lambda: self.workflow.execute_update(wire.REPORT, report, id=update_id))
+        except TemporalError:
+            self.is_refused = True
+            return False
+        if not may_start:
+            self.is_refused = True
+        return True
+
+    def _make_report(self, records: list[Record], is_last: bool) -> Report:
+        notes, self._notes = self._notes, []
+        if self.job.number:
+            notes = notes[-_MOST_NOTES:]
+        elif len(notes) > _MOST_NOTES:
+            notes = [StreamNote("".join(note.text for note in notes))]
+        # A call's locks are asked for only once the workflow has every record that names them.
+        locking = [claim.path for claim in self.claims_in_use if is_last or claim.is_granted]
+        return Report(self.job.number, self._reported, records, notes, locking)
+
+
+class ActivityLocks:
+    """The workflow takes the locks that a call's records name. This tells it for how long they are needed."""
+
+    def __init__(self, log: ActivityLog) -> None:
+        self._log = log
+        state = log.transcript.calls.get(log.job.call_id)
+        self._came_with_job = ((log.job.call_id,), state.locks) if state else None
+
+    async def acquire(self, names: tuple[str, ...], exclusive: bool, owner: tuple[str, ...] = ()) -> Release:
+        """See `Locks.acquire`. Raises JournalError if the workflow has stopped the run."""
+        claim = _Claim(owner, names, is_granted=(owner, names) == self._came_with_job)
+        self._log.claims.append(claim)
+        try:
+            if not claim.is_granted:
+                await self._log.flush()
+                await _poll(lambda: self._log.workflow.query(wire.HAS_LOCKS, list(owner)))
+                claim.is_granted = True
+        except BaseException:
+            claim.release()
+            raise
+        return claim.release
+
+    async def keep_alive(self) -> None:
+        """For a call that may have outlived its workflow: ask the shards not to let its locks expire."""
+        names = tuple(name for claim in self._log.claims_in_use for name in claim.names)
+        for shard in lock_shards.keys_by_shard(names):
+            message = lock_shards.LockMessage(shard, still_running=self._log.workflow.run_id)
+            await lock_shards.start_and_tell(message)
+
+
+async def _poll(is_granted: Callable[[], Awaitable[bool]]) -> None:
+    wait = 0.02
+    while True:
+        wait = min(1.5 * wait, 1)
+        await asyncio.sleep(wait)
+        try:
+            if await patiently(is_granted):
+                return
+        except TemporalError:
+            raise JournalError(_STOPPED) from None
