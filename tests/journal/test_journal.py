@@ -11,7 +11,7 @@ import pytest
 
 from ferrule import Agent, BusyError, Image, Journal, JournalError, ModelError, Outside, tool
 from ferrule.core.records import Result, Started
-from ferrule.journal import codec
+from ferrule.journal import codec, schema
 from ferrule.testing import Call, Reply, ScriptedModel, call
 from tests.helpers import outcomes, scripted
 
@@ -152,7 +152,7 @@ def test_bad_files_are_refused_and_left_alone(tmp_path):
     for file in (foreign, newer):
         sql(file, "CREATE TABLE t (x)")
     sql(newer, f"PRAGMA application_id = {int.from_bytes(b'ferr')}")
-    sql(newer, f"PRAGMA user_version = {codec.VERSION + 1}")
+    sql(newer, f"PRAGMA user_version = {schema.FILE_FORMAT + 1}")
     for file, message in ((junk, "corrupt"), (foreign, "another program"), (newer, "upgrade")):
         before = file.read_bytes()
         with pytest.raises(JournalError, match=message):

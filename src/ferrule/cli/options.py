@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ferrule.cli.terminal import visible
+from ferrule.journal.paths import journal_path
 
 if TYPE_CHECKING:
     from ferrule.journal.journal import Journal
@@ -36,10 +37,6 @@ McpConfig = Annotated[
 System = Annotated[str | None, typer.Option("--system", "-s", help="System text for the model.")]
 MaxSteps = Annotated[int | None, typer.Option(min=1, help="Model turns before a last answer.  [default: 25]")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-JournalPath = Annotated[
-    Path | None,
-    typer.Option("--journal", envvar="FERRULE_JOURNAL", help="[default: ~/.local/share/ferrule/runs.db]"),
-]
 Temporal = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="Have the workers of this Temporal server do it.")
 ]
@@ -85,6 +82,25 @@ Html = Annotated[
     Path | None,
     typer.Option(
         dir_okay=False, metavar="FILE.html", callback=_page_path, help="Write a self-contained page."
+    ),
+]
+
+
+def _check_journal_path(path: Path | None) -> Path | None:
+    """Checked before any message can quote it, since a URL may hold a password."""
+    if path is not None:
+        with wrong_use():
+            journal_path(path)
+    return path
+
+
+JournalPath = Annotated[
+    Path | None,
+    typer.Option(
+        "--journal",
+        envvar="FERRULE_JOURNAL",
+        callback=_check_journal_path,
+        help="[default: ~/.local/share/ferrule/runs.db]",
     ),
 ]
 

@@ -3,6 +3,7 @@
 import os
 
 from ferrule.journal.journal import Journal
+from ferrule.journal.paths import journal_path
 from ferrule.quality.evals import Comparison, Evaluation
 from ferrule.quality.evals.judging import VERDICTS
 from ferrule.quality.reports.pages import write_page
@@ -23,7 +24,7 @@ def write_evaluation_sync(result: Evaluation | Comparison, path: PathLike) -> No
 
 def write_conversation_sync(journal: Journal | PathLike, conversation_id: str, path: PathLike) -> None:
     """A timeline of each run. Like the journal, the file can be read by its owner only."""
-    if not isinstance(journal, Journal) and not os.path.isfile(os.path.expanduser(journal)):
+    if not isinstance(journal, Journal) and not os.path.isfile(journal_path(journal)):
         raise ValueError(f"there is no journal at {os.fspath(journal)}")
     opened = journal if isinstance(journal, Journal) else Journal(journal)
     if not (records := opened.read(conversation_id)):
