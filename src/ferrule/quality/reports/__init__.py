@@ -3,6 +3,7 @@
 import os
 
 from ferrule.journal.journal import Journal
+from ferrule.journal.paths import journal_path
 from ferrule.quality.evals import Comparison, Evaluation
 from ferrule.quality.evals.judging import VERDICTS
 from ferrule.quality.reports.pages import write_page
@@ -28,7 +29,7 @@ def write_conversation_sync(journal: Journal | PathLike, conversation_id: str, p
     """
     if isinstance(journal, Journal):
         opened = journal
-    elif os.path.isfile(os.path.expanduser(journal)):
+    elif os.path.isfile(journal_path(journal)):
         opened = Journal(journal)
     else:
         raise ValueError(f"there is no journal at {os.fspath(journal)}")
