@@ -120,3 +120,23 @@ def test_the_text_goes_although_the_process_that_deleted_it_has_exited(path, sta
     else:
         Journal(path)
     assert not on_disk(path, "private matter")
+
+
+@needs_posix
+def test_the_text_goes_while_other_processes_keep_writing(path, start):
+    agent = scripted([], journal=path)
+    start("""
+        def keep_writing(n):
+            journal = Journal("runs.db")
+            while True:
+                journal.set_notes(str(n), {"at": time.time()})
+                journal.conversations()
+        print(flush=True)
+        together(keep_writing, 3)
+    """).stdout.readline()
+    agent.conversation("t").run_sync("a private matter")
+    assert agent.journal.delete("t")
+    deadline = time.monotonic() + 20
+    while on_disk(path, "private matter"):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)

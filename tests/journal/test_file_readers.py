@@ -179,7 +179,7 @@ def test_nothing_is_lost_when_all_of_it_happens_at_once(run, path):
         def work(n):
             journal = Journal("runs.db")
             threading.Thread(target=read_files, daemon=True).start()
-            for step in range(100):
+            for step in range(300):
                 notes = {"text": str(step) * 3000}
                 journal.set_notes(f"{n}-{step}", notes)
                 assert journal.notes(f"{n}-{step}") == notes
@@ -192,5 +192,5 @@ def test_nothing_is_lost_when_all_of_it_happens_at_once(run, path):
             Path("stop").touch()
         join([other])
     """)
-    assert len(Journal(path).conversations()) == 270
+    assert len(Journal(path).conversations()) == 810
     assert elsewhere(path, "PRAGMA integrity_check") == "[('ok',)]"

@@ -123,7 +123,8 @@ class Journal:
         def change(sqlite: sqlite3.Connection) -> None:
             self._check_length(sqlite, conversation_id, start)
             sqlite.executemany("INSERT INTO records VALUES (?, ?, ?, ?)", rows)
-            _ensure_listed(sqlite, conversation_id)
+            if start == 0:
+                _ensure_listed(sqlite, conversation_id)
             sqlite.execute(
                 "UPDATE conversations SET updated = ?, status = ?, title = ? WHERE id = ?",
                 (time.time(), status, title, conversation_id),

@@ -22,7 +22,7 @@ from ferrule.journal.lock_file import QUEUE_OFFSET, TICKET_OFFSETS, LockFile
 from ferrule.locks import PROCESS_LOCKS, Release
 
 _ENTRY = struct.Struct("<16sQ?7x")  # 32 bytes, so that no entry lies across two pages of the file
-_SWEEP_AFTER_ENTRIES = 64
+_SWEEP_AFTER_ENTRIES = 16
 _RANDOM = random.SystemRandom()  # a program that seeds `random` would draw the same tickets in every process
 
 
@@ -96,17 +96,19 @@ class FileLocks:
 
 
 def _read_queue(descriptor: int) -> list[_Entry]:
-    with open(descriptor, "rb", closefd=False) as file:
-        file.seek(0)
-        content = file.read()
+    size = os.lseek(descriptor, 0, os.SEEK_END)
+    os.lseek(descriptor, 0, os.SEEK_SET)
+    content = os.read(descriptor, size)
     whole = len(content) - len(content) % _ENTRY.size  # a full disk may have cut the last entry short
     return [_Entry(*fields) for fields in _ENTRY.iter_unpack(content[:whole])]
 
 
 def _write_queue(descriptor: int, position: int, entries: list[_Entry]) -> None:
-    with open(descriptor, "wb", closefd=False) as file:
-        file.seek(position * _ENTRY.size)
-        file.write(b"".join(_ENTRY.pack(*entry) for entry in entries))
+    content = b"".join(_ENTRY.pack(*entry) for entry in entries)
+    os.lseek(descriptor, position * _ENTRY.size, os.SEEK_SET)
+    while content:
+        written = os.write(descriptor, content)
+        content = content[written:]
 
 
 def _hash(name: str) -> bytes:

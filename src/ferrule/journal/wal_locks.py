@@ -15,15 +15,17 @@ file format.
     a transaction goes on   the writer and checkpoint bytes writing and checkpointing
     a checkpoint goes on    the writer byte                 writing, and restarting the log
 
-Opening, closing and checkpointing also take exclusive locks inside one call to SQLite, where they cannot be
-backed up. For those, ferrule's processes take turns on two bytes that SQLite does not use.
+Being shared, these locks do not keep ferrule's own processes from each other. Nor can they back up the
+exclusive locks that SQLite takes and drops within one call, as it opens, closes or checkpoints. So ferrule's
+processes also take turns, on two bytes that SQLite does not use: one to open or close, and one to write or
+checkpoint.
 """
 
 import os
 import sqlite3
 import struct
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -116,29 +118,40 @@ class OfdWalLocks(WalLocks):
 
     @contextmanager
     def transaction(self, sqlite: sqlite3.Connection) -> Iterator[None]:
-        with _holding(self._main, _WRITE_TURN, shared=False):
-            with self._transaction_in_turn(sqlite):
+        _lock(self._main, _WRITE_TURN, shared=False)
+        try:
+            header = self._header()
+            sqlite.execute("BEGIN IMMEDIATE")
+            with sqlite:
+                self._back_up_write_lock()
+                if self._header() != header:  # somebody may have got in since SQLite took its lock
+                    raise Contended
                 yield
-            # SQLite would do this as it commits, but the transaction's locks keep it from doing so.
-            with suppress(Contended, OSError, sqlite3.Error):  # the commit stands
-                if self._header().frames >= _CHECKPOINT_FRAMES:
-                    self._copy_log(sqlite)
+        finally:
+            byte_locks.unlock(self._index, _CHECKPOINTER)
+            byte_locks.unlock(self._index, _WRITER)
+            byte_locks.unlock(self._main, _WRITE_TURN)
+        # SQLite would do this as it commits, but our lock on the checkpoint byte prevents that.
+        with suppress(Contended, OSError, sqlite3.Error):  # the commit stands
+            if self._header().frames >= _CHECKPOINT_FRAMES:
+                self._copy_log(sqlite)
 
     def empty_log(self, sqlite: sqlite3.Connection) -> None:
         # A truncating checkpoint takes the writer's lock where it cannot be backed up. Instead, rely on the
         # first commit after a full checkpoint, which restarts the log and cuts the file to its size limit.
-        with _holding(self._main, _WRITE_TURN, shared=False):
-            self._copy_log(sqlite)
-            sqlite.execute("PRAGMA journal_size_limit = 0").fetchall()
-            try:
-                with self._transaction_in_turn(sqlite):
-                    before = self._header()
-                    [(version,)] = sqlite.execute("PRAGMA user_version")
-                    sqlite.execute(f"PRAGMA user_version = {version}")  # a write that changes nothing
-            finally:
-                sqlite.execute("PRAGMA journal_size_limit = -1").fetchall()
-            if before.frames and self._header().salt == before.salt:  # a reader prevented the restart
-                raise Contended
+        self._copy_log(sqlite)
+        sqlite.execute("PRAGMA journal_size_limit = 0").fetchall()
+        try:
+            with self.transaction(sqlite):
+                before = self._header()
+                [(version,)] = sqlite.execute("PRAGMA user_version")
+                sqlite.execute(f"PRAGMA user_version = {version}")  # a write that changes nothing
+        finally:
+            sqlite.execute("PRAGMA journal_size_limit = -1").fetchall()
+        after = self._header()
+        was_restarted = after.salt != before.salt and after.commits == before.commits + 1
+        if before.frames and not was_restarted:  # a reader or another writer was in the way
+            raise Contended
 
     def keep_log(self) -> None:
         _lock(self._main, _SHARED)
@@ -164,21 +177,15 @@ class OfdWalLocks(WalLocks):
         if self._index >= 0:
             os.close(self._index)
 
-    @contextmanager
-    def _transaction_in_turn(self, sqlite: sqlite3.Connection) -> Iterator[None]:
-        header = self._header()
-        with ExitStack() as backups, super().transaction(sqlite):
-            # SQLite's exclusive lock would refuse ours. A shared one keeps other writers out just as well.
-            if not byte_locks.try_downgrade_posix_lock(self._index, _WRITER):
-                raise Contended
-            backups.enter_context(_holding(self._index, _WRITER))
-            backups.enter_context(_holding(self._index, _CHECKPOINTER))
-            if self._header() != header:  # somebody may have got in since SQLite took its lock
-                raise Contended
-            yield
+    def _back_up_write_lock(self) -> None:
+        # SQLite's exclusive lock would refuse ours. A shared one keeps other programs out just as well.
+        if not byte_locks.try_downgrade_posix_lock(self._index, _WRITER):
+            raise Contended
+        _lock(self._index, _WRITER)
+        _lock(self._index, _CHECKPOINTER)
 
     def _copy_log(self, sqlite: sqlite3.Connection) -> None:
-        with _holding(self._index, _WRITER):
+        with _holding(self._main, _WRITE_TURN, shared=False), _holding(self._index, _WRITER):
             _checkpoint(sqlite, "PASSIVE")
 
     def _header(self) -> _Header:
