@@ -1,4 +1,4 @@
-"""Where ferrule keeps what it can make again."""
+"""Where ferrule keeps the files that it can make again."""
 
 import os
 import sys
@@ -6,7 +6,14 @@ from pathlib import Path
 
 
 def cache_folder() -> Path:
+    """`FERRULE_CACHE_DIR`, else `ferrule` in the user's cache folder. It may not exist yet."""
     if folder := os.environ.get("FERRULE_CACHE_DIR"):
         return Path(folder).expanduser()
-    usual = {"darwin": "~/Library/Caches", "win32": os.environ.get("LOCALAPPDATA")}.get(sys.platform)
-    return Path(os.environ.get("XDG_CACHE_HOME") or usual or "~/.cache").expanduser() / "ferrule"
+    return Path(_user_cache_folder()).expanduser() / "ferrule"
+
+
+def _user_cache_folder() -> str:
+    if folder := os.environ.get("XDG_CACHE_HOME"):
+        return folder
+    by_platform = {"darwin": "~/Library/Caches", "win32": os.environ.get("LOCALAPPDATA")}
+    return by_platform.get(sys.platform) or "~/.cache"

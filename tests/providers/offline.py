@@ -5,20 +5,21 @@ from importlib import import_module
 
 from ferrule.core.records import Setup
 from ferrule.core.request import Request, UserMessage
-from ferrule.providers.codec import Settings
-from ferrule.providers.decoder import Reader
+from ferrule.providers.decoder import ResponseReader
+from ferrule.providers.encoding import ModelOptions
+from ferrule.providers.framing import ServerSentEvents
 from ferrule.providers.services import look_up
 
 
 def codec_of(name, **settings):
     service, model = look_up(name)
     return import_module(f"ferrule.providers.{service.protocol}").CODEC(
-        Settings(service, model, name, **settings)
+        ModelOptions(service, model, name, **settings)
     )
 
 
 def decode(name, chunks, stream=True):
-    reader = Reader(codec_of(name).decoder(), stream)
+    reader = ResponseReader(codec_of(name).decoder(), ServerSentEvents() if stream else None)
     for chunk in chunks:
         reader.feed(chunk)
     reader.close()

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from ferrule import ModelError
 from ferrule.core.records import Call
 from ferrule.providers.anthropic import AnthropicDecoder
+from ferrule.providers.framing import ServerSentEvents
 from ferrule.providers.gemini import GeminiDecoder
 from ferrule.providers.responses import ResponsesDecoder
-from ferrule.providers.sse import EventParser
 from tests.providers.offline import body_of, decode, framed, hello, split
 
 LINES = st.text("ab:{ \u2028\x85é🙂", min_size=1).map(lambda text: "x" + text)
@@ -20,11 +20,11 @@ OFFSETS = st.lists(st.integers(0, 10_000), max_size=30)
 @given(st.lists(st.lists(LINES, min_size=1, max_size=3)), st.sampled_from(["\n", "\r\n", "\r"]), OFFSETS)
 def test_events_survive_any_line_ending_and_any_split(events, newline, offsets):
     text = "".join("".join(f"data: {line}\n" for line in lines) + ": hi\nevent: e\n\n" for lines in events)
-    parser = EventParser()
+    parser = ServerSentEvents()
     chunks = split(text.replace("\n", newline).encode("utf-8-sig"), offsets)
     found = [data for chunk in chunks for data in parser.feed(chunk)] + parser.close()
     assert found == ["\n".join(lines).encode() for lines in events]
-    assert not parser.stray
+    assert not parser.unframed
 
 
 def fragment(index=None, id=None, name=None, arguments=None):

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from ferrule import Agent, TextDelta, tool
 from ferrule.core.records import Call, Reply
 from ferrule.providers.formats import FORMATS, TextTools
-from ferrule.providers.formats.markers import defuse
+from ferrule.providers.formats.markers import escape
 from ferrule.providers.formats.parser import Parser
 from ferrule.testing import ScriptedModel
 from tests.mocks import MockProvider
@@ -70,7 +70,7 @@ def tide_tool(ran):
 
 @each_format
 def test_r22_a_call_is_found_however_it_is_split(name):
-    before = "" if FORMATS[name].bare else "Let me `look` at [it] <now>."
+    before = "" if FORMATS[name].bare_pattern else "Let me `look` at [it] <now>."
     for parser in every_split(name, f"<think>Hm.</think>\n{before}\n{SPELLED[name]}\n"):
         assert (calls_of(parser), parser.cut) == (TIDE, False)
         assert parser.shown == parser.text == before
@@ -284,10 +284,42 @@ def test_r23_a_marker_copied_into_a_call_arrives_unchanged():
     assert ran == [("a <|im_end|> b", 1)]
 
 
+@pytest.mark.parametrize("ensure_ascii", [False, True])
+@pytest.mark.parametrize(
+    ("written", "arrives"),
+    [
+        ("<\u200bb> [\u200b1] <\u200b", "<\u200bb> [\u200b1] <\u200b"),
+        ("<\u200b｜User｜> [\u200bINST] <\u200b/s>", "<｜User｜> [INST] </s>"),
+    ],
+)
+def test_a_zero_width_space_is_taken_out_of_markers_only(written, arrives, ensure_ascii):
+    call = Call("", "tide", json.dumps({"port": written}, ensure_ascii=ensure_ascii))
+    model = ScriptedModel([FORMATS["hermes"].write([call]), "done"])
+    ran = []
+    Agent(TextTools(model, "hermes"), [tide_tool(ran)]).run_sync("Go.")
+    assert ran == [(arrives, 1)]
+
+
+def test_a_python_call_keeps_every_digit():
+    parser = Parser(FORMATS["llama3-pythonic"], {})
+    parser.feed("[pay(é=19.10,\n b=[-0.12345678901234567890123, .50], c={'d': 1e999, 2: (true, None)})]")
+    parser.close()
+    arguments = '{"é": 19.10, "b": [-0.12345678901234567890123, 0.50], "c": {"d": 1e999, "2": [true, null]}}'
+    assert parser.calls == [Call("", "pay", arguments)]
+
+
+@pytest.mark.parametrize(("written", "read"), [("True", "True"), ("None", "None"), ('"a"', '"a"'), ("7", 7)])
+def test_a_bare_value_stays_text_where_nothing_else_fits(written, read):
+    parser = Parser(FORMATS["qwen3-coder"], {"f": {"properties": {"a": {"type": ["string", "integer"]}}}})
+    parser.feed(f"<tool_call><function=f><parameter=a>{written}</parameter></function></tool_call>")
+    parser.close()
+    assert calls_of(parser) == [("f", {"a": read})]
+
+
 def test_only_markers_are_touched():
     text = "<b>1 < 2</b> [link] a[0] <file>"
-    assert defuse(text) == text
-    assert defuse(text, {"<file>"}) == text.replace("<file>", "<\u200bfile>")
+    assert escape(text) == text
+    assert escape(text, {"<file>"}) == text.replace("<file>", "<\u200bfile>")
 
 
 def test_an_unknown_format_names_the_known_ones():

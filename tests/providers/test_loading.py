@@ -176,9 +176,12 @@ async def test_the_catalogue_is_rewritten_once_and_a_changed_tool_anew(serve, mo
     mock = serve("anthropic", lambda seen: "ok", typed=False)
     model, tools, rewritten, adapt = mock.model(), [*map(filler, range(300)), wire_money], [], schemas.adapt
     await Agent(model, tools).run("report")
-    monkeypatch.setattr(schemas, "adapt", lambda *given: rewritten.append(1) or adapt(*given))
+    monkeypatch.setattr(
+        "ferrule.providers.anthropic.adapt",
+        lambda *given, **more: rewritten.append(1) or adapt(*given, **more),
+    )
     await Agent(model, [*tools[:-1], wire_money.replace(description="Changed.")]).run("report")
-    assert len(rewritten) < 30 and json.loads(mock.bodies[-1])["tools"][-1]["description"] == "Changed."
+    assert 0 < len(rewritten) < 30 and json.loads(mock.bodies[-1])["tools"][-1]["description"] == "Changed."
 
 
 def test_the_tool_cap_holds_only_at_the_services_own_address(serve, monkeypatch):

@@ -229,7 +229,9 @@ async def test_the_grammar_gives_values_that_fit_the_schema():
     properties = {"n": {"type": "integer"}, "k": {"enum": ['a"\\', "é"]}, "in": inner, "c": {"const": None}}
     model = LocalModel(SMALL, max_output_tokens=1)
     await model.respond(asking("Hi"))
-    rules = grammar.for_answer(grammar.plain({"properties": properties, "required": ["n", "k", "in"]}))
+    rules = grammar.answer_grammar(
+        grammar.plain_schema({"properties": properties, "required": ["n", "k", "in"]})
+    )
     for seed in range(5):
         body = {"messages": [{"role": "user", "content": "Hi"}], "temperature": 3, "seed": seed}
         value = json.loads((await model._engine.complete(body | {"grammar": rules}, "", None)).text)

@@ -2,13 +2,14 @@
 
 import json
 import re
+from decimal import Decimal
 
 import pytest
 
 from ferrule import Agent, Tool, ToolError, tool
 from ferrule.core.records import Reply, Usage
 from ferrule.providers.local.confidence import Confidence
-from ferrule.providers.local.guided import Step
+from ferrule.providers.local.guided import GuidedStep
 
 
 class Guided:
@@ -23,7 +24,7 @@ class Guided:
         self.script, self.bodies, self.odds = list(script), [], odds or {}
 
     async def respond(self, request, on_text=None):
-        return await Step(self, request, self.name, 100).reply(on_text)
+        return await GuidedStep(self, request, self.name, 100).reply(on_text)
 
     async def complete(self, body, origin, on_text, pieces):
         self.bodies.append(body)
@@ -217,13 +218,16 @@ def test_the_declared_effect_and_not_the_name_says_what_may_be_tried():
     assert "card_of" in bodies[1]["grammar"] and "get_rid_of" not in bodies[1]["grammar"]
 
 
-def first_call(question, arguments, properties, required=(), odds=None, name="find_book", effect="read"):
-    """The arguments that the tool gets, if it is called, when the model writes these."""
+def first_call(
+    question, arguments, properties, required=(), odds=None, name="find_book", effect="read", again=None
+):
+    """The arguments that the tool gets, if it is called, when the model writes these, and then `again`."""
     schema = {"type": "object", "properties": properties, "required": list(required)}
     got = []
     definition = {"name": name, "description": "Do it.", "input_schema": schema}
     only = Tool.from_json(definition, lambda **given: got.append(given), effect=effect)
-    Agent(Guided([(name, arguments)], "Done.", odds=odds), [only], max_steps=1).run_sync(question)
+    second = [[(name, again)]] if again else []
+    Agent(Guided([(name, arguments)], *second, "Done.", odds=odds), [only], max_steps=1).run_sync(question)
     return got[0] if got else None
 
 
@@ -243,14 +247,28 @@ def first_call(question, arguments, properties, required=(), odds=None, name="fi
 )
 def test_an_optional_argument_needs_a_ground(question, extra, odds, stays):
     properties = {key: {} for key in ("title", "year", "shelf", "with_cover")}
-    got = first_call(question, {"title": "Emma"} | extra, properties, ["title"], odds)
-    assert got == {"title": "Emma"} | (extra if stays else {})
+    again = None if stays else {"title": "emma"}
+    got = first_call(question, {"title": "Emma"} | extra, properties, ["title"], odds, again=again)
+    assert got == ({"title": "Emma"} | extra if stays else again)
+
+
+def test_a_made_up_argument_is_ruled_out_by_the_grammar_and_the_prompt_stays():
+    @tool.read(trusted=True)
+    def find_book(title: str, year: int = 0, shelf: str = "", author: str = "") -> str:
+        return "found"
+
+    guess = ("find_book", {"title": "Emma", "year": 1815, "shelf": "Novels"})
+    again = ("find_book", {"title": "Emma", "year": 1815})
+    calls, bodies, _ = run("Find Emma, of 1815.", [guess], [again], [], " Found.", tools=[find_book])
+    assert calls == [again] and bodies[0]["messages"] == bodies[1]["messages"]
+    allowed = [[key for key in ("year", "shelf", "author") if key in body["grammar"]] for body in bodies[:2]]
+    assert allowed == [["year", "shelf", "author"], ["year"]]
 
 
 @pytest.mark.parametrize(
     ("question", "written", "used"),
     [
-        ("Find Q840.", "K840", "Q840"),
+        ("Find Q840.", "K840", None),
         ("Find q-840.", "Q840", "Q840"),
         ("Find Q840.", "Z840", None),
         ("Find Q840 or R840.", "K840", None),
@@ -264,21 +282,37 @@ def test_a_code_is_copied_whole_or_not_used(question, written, used):
 
 
 @pytest.mark.parametrize(
-    ("question", "text", "written", "used"),
+    ("question", "parameter", "written"),
     [
-        ("Take 7% off.", "In percent.", 0.07, 7),
-        ("Take 7 percent off.", "As a fraction.", 7, 0.07),
-        ("Take 2.5% off.", "Between 0 and 1.", 2.5, 0.025),
-        ("Take 7% off.", "In percent.", 7, 7),
-        ("Take 7% off.", "The discount.", 7, 7),
-        ("Take 7% off.", "In percent, such as 0.5.", 7, 7),
-        ("Take 7% off for 7 years.", "Years, such as 0.5.", 7, 7),
-        ("Take 0.5% or 50% off.", "In percent.", 0.5, 0.5),
+        ("Take 15% off.", {"type": "number", "default": 0.0}, 15),
+        ("Take 7% off.", {"type": "number", "description": "In percent."}, 0.07),
+        ("Take 7 percent off.", {"type": "number", "description": "As a fraction."}, 7),
+        ("Take 2.5% off.", {"type": "number", "description": "Between 0 and 1."}, 2.5),
+        ("Take SAVE10 off.", {"type": "string", "description": "Such as SAVE20."}, "save-10"),
+        ("Take 3 May 2027 off.", {"type": "string", "description": "As YYYY-MM-DD."}, "3 may 2027"),
     ],
 )
-def test_a_percentage_takes_the_scale_that_its_parameter_states(question, text, written, used):
-    properties = {"off": {"type": "number", "description": text}}
-    assert first_call(question, {"off": written}, properties, ["off"]) == {"off": used}
+@pytest.mark.parametrize("required", [["off"], []])
+def test_a_value_runs_as_the_model_wrote_it(question, parameter, written, required):
+    assert first_call(question, {"off": written}, {"off": parameter}, required) == {"off": written}
+
+
+def test_a_retry_keeps_every_digit_of_the_other_arguments():
+    paid = []
+
+    @tool.write(trusted=True)
+    def pay(account: str, amount: Decimal) -> str:
+        paid.append((account, str(amount)))
+        if "-" in account:
+            raise ToolError("Write the account with no dash.")
+        return "paid"
+
+    amount = "1.000000000000000000010"
+    first = (
+        f'<tool_call>[{{"name": "pay", "arguments": {{"account": "K-7", "amount": {amount}}}}}]</tool_call>'
+    )
+    run("Pay 1 to K-7.", first, ' "K7"', [], " Paid.", tools=[pay])
+    assert paid == [("K-7", amount), ("K7", amount)]
 
 
 @pytest.mark.parametrize(
@@ -310,6 +344,7 @@ def test_a_past_call_is_shown_with_the_defaults_that_applied():
         return "shelf 4"
 
     guess = ("find_book", {"title": "Emma", "language": "French"})
-    calls, bodies, _ = run("Find Emma.", [guess], [], " Shelf 4.", tools=[find_book])
+    again = ("find_book", {"title": "Emma"})
+    calls, bodies, _ = run("Find Emma.", [guess], [again], [], " Shelf 4.", tools=[find_book])
     assert calls == [("find_book", {"title": "Emma"})]
-    assert bodies[1]["messages"][-1]["content"].endswith('"title": "Emma", "language": "English')
+    assert bodies[2]["messages"][-1]["content"].endswith('"title": "Emma", "language": "English')

@@ -1,4 +1,16 @@
-"""Model back ends: one file per protocol, services as rows of data, and one HTTP transport."""
+"""Model back ends. `HttpModel` reaches a service over HTTP, and `local.LocalModel` runs in this process.
+
+A reply over HTTP passes through these modules:
+
+    services    which protocol, URL and key a prefix such as "openai:" stands for
+    model       retries, downgrades and continuations, until there is one whole reply
+    encoding    a Request becomes bytes; anthropic, chat, gemini and responses each fill in one protocol
+    endpoint    the URL and headers of each request, and how its stream is framed
+    transport   the HTTP exchange itself
+    decoder     the response's bytes become a Reply
+
+Only the transport does I/O, so each protocol can be tested without a socket.
+"""
 
 from ferrule.core.request import Model
 from ferrule.providers.model import HttpModel

@@ -1,5 +1,12 @@
-"""What the protocols share in reading a reply. No I/O: bytes or JSON events in, a Reply out."""
+"""What the protocols share in reading a reply. No I/O: bytes go in, and a Reply comes out.
 
+A `ResponseReader` cuts one response into JSON documents, and gives them to the protocol's `Decoder`. When
+the response is over, the stop reason decides what happens next, by the decoder's table of `REACTIONS`.
+
+Nothing in a reply is trusted. Whatever its shape, size or numbers, the only error is a RequestError.
+"""
+
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal
@@ -8,14 +15,15 @@ from pydantic_core import from_json, to_json
 
 from ferrule.core.records import Call, JsonObject, Reply, Stop, Usage
 from ferrule.providers.failures import RequestError, from_body
-from ferrule.providers.sse import EventParser
+from ferrule.providers.framing import Framing
 
 MAX_JSON_BYTES = 16_000_000  # a plain reply, or one event of a stream
 MAX_STREAM_BYTES = 256_000_000  # each token comes wrapped in some 300 bytes
 MAX_NESTING = 200  # the JSON parser's own limit
+MAX_TOKEN_COUNT = 100_000_000  # in one response; far more than any context window
 
 # Decoders trust their protocol's shapes, so a reply of another shape raises one of these.
-_MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError)
+_SHAPE_ERRORS = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
 
 Reaction = Stop | Literal["continue", "retry"]
 
@@ -35,14 +43,14 @@ class Decoder(ABC):
         self.done = False  # the last event has come
         self.reason = ""
         self.detail = ""
-        self.counts: JsonObject = {}
+        self.token_counts: JsonObject = {}
 
     @abstractmethod
-    def whole(self, body: JsonObject) -> None:
+    def take_body(self, body: JsonObject) -> None:
         """Take a plain reply."""
 
     @abstractmethod
-    def event(self, event: JsonObject) -> None:
+    def take_event(self, event: JsonObject) -> None:
         """Take one event of a stream."""
 
     @abstractmethod
@@ -62,60 +70,69 @@ class Decoder(ABC):
         return
 
     def reaction(self) -> Reaction:
+        """What to do about the latest response. Raises RequestError if it is incomplete or has failed."""
         if not self.reason:
             raise RequestError("the reply ended before it was complete", retry=True)
         if not isinstance(self.reason, str) or self.reason not in self.REACTIONS:
-            raise RequestError(f"the model stopped without an answer ({self._why()})")
+            raise RequestError(f"the model stopped without an answer ({self._explanation()})")
         return self.REACTIONS[self.reason]
 
     def reply(self) -> Reply:
-        """The finished reply. Raises ModelError if there is none."""
+        """The finished reply. Raises RequestError if there is none."""
         stop = self.reaction()
         if stop == "continue" or stop == "retry":
-            raise RequestError(
-                f"the model gave no usable reply ({self._why()})", retry=stop == "retry", wait=0
-            )
+            message = f"the model gave no usable reply ({self._explanation()})"
+            raise RequestError(message, retry=stop == "retry", wait=0)
         try:
             text, calls, native = self.content()
-        except _MISSHAPEN as error:
-            raise _off_protocol(error) from None
-        detail = "" if stop == "finished" else self._why()
-        return Reply(text, tuple(calls), stop, self.usage(), self.origin, native, detail)
+        except _SHAPE_ERRORS as error:
+            raise _protocol_error(error) from None
+        detail = "" if stop == "finished" else self._explanation()
+        return Reply(
+            text,
+            tuple(calls),
+            stop=stop,
+            usage=self.usage(),
+            origin=self.origin,
+            native=native,
+            detail=detail,
+        )
 
-    def _why(self) -> str:
+    def _explanation(self) -> str:
         return f"{self.reason}: {self.detail}" if self.detail else self.reason
 
 
-class Reader:
-    """Feeds one response's bytes to a decoder, within the limits."""
+class ResponseReader:
+    """Feeds one response's bytes to a decoder, within the limits. A plain response has no framing."""
 
-    def __init__(self, decoder: Decoder, stream: bool) -> None:
+    def __init__(self, decoder: Decoder, framing: Framing | None) -> None:
         self.decoder = decoder
-        self._events = EventParser() if stream else None
+        self._framing = framing
         self._chunks: list[bytes] = []
         self._size = 0
 
     def feed(self, chunk: bytes) -> None:
+        """Take the next bytes of the response."""
         self._size += len(chunk)
-        if self._events is None:
+        if self._framing is None:
             _check_size(self._size, MAX_JSON_BYTES)
             self._chunks.append(chunk)
         else:
             _check_size(self._size, MAX_STREAM_BYTES)
-            self._take(self._events.feed(chunk), self.decoder.event)
-            _check_size(self._events.held, MAX_JSON_BYTES)
+            self._decode(self._framing.feed(chunk), self.decoder.take_event)
+            _check_size(self._framing.buffered, MAX_JSON_BYTES)
 
     def close(self) -> None:
-        if self._events is None:
-            self._take([b"".join(self._chunks)], self.decoder.whole)
+        """Take the end of the response."""
+        if self._framing is None:
+            self._decode([b"".join(self._chunks)], self.decoder.take_body)
             return
-        self._take(self._events.close(), self.decoder.event)
-        if self._events.stray and not self.decoder.reason:
-            self._take([bytes(self._events.stray)], self.decoder.whole)
+        self._decode(self._framing.close(), self.decoder.take_event)
+        if not self.decoder.reason:
+            self._decode([self._framing.unframed], self.decoder.take_body)
 
-    def _take(self, documents: list[bytes], take: Callable[[JsonObject], None]) -> None:
-        pieces = self.decoder.pieces
-        known = len(pieces)
+    def _decode(self, documents: list[bytes], take: Callable[[JsonObject], None]) -> None:
+        pieces_before = len(self.decoder.pieces)
         for document in documents:
             if self.decoder.done or not document:
                 continue
@@ -126,18 +143,19 @@ class Reader:
                 if document.startswith(b"[DONE]"):
                     self.decoder.end_of_events()
                     continue
-                raise _unparsed(document, error) from None
-            if type(data) is not dict or data.get("error"):
+                raise _parse_error(document, error) from None
+            if not isinstance(data, dict) or data.get("error"):
                 raise from_body(data)
             try:
                 take(data)
-            except _MISSHAPEN as error:
-                raise _off_protocol(error) from None
-        if len(pieces) > known and set(map(type, pieces[known:])) != {str}:
-            raise _off_protocol(TypeError("its text is not a string"))
+            except _SHAPE_ERRORS as error:
+                raise _protocol_error(error) from None
+        for piece in self.decoder.pieces[pieces_before:]:
+            if not isinstance(piece, str):
+                raise _protocol_error(TypeError("its text is not a string"))
 
 
-def _off_protocol(error: Exception) -> RequestError:
+def _protocol_error(error: Exception) -> RequestError:
     return RequestError(f"the reply does not follow the protocol ({error!r}); check the base URL")
 
 
@@ -146,7 +164,7 @@ def _check_size(size: int, limit: int) -> None:
         raise RequestError(f"the reply is larger than the limit of {limit:,} bytes")
 
 
-def _unparsed(document: bytes, error: ValueError) -> RequestError:
+def _parse_error(document: bytes, error: ValueError) -> RequestError:
     if "recursion limit" in str(error):
         return RequestError(f"the reply is nested deeper than the limit of {MAX_NESTING} levels")
     if "EOF while parsing" in str(error):
@@ -154,16 +172,34 @@ def _unparsed(document: bytes, error: ValueError) -> RequestError:
     return RequestError(f"the reply is not JSON ({error}): {document[:2000].decode(errors='replace')}")
 
 
-def read_call(id: Any, name: Any, arguments: Any) -> Call:
+def read_call(call_id: Any, name: Any, arguments: Any) -> Call:
     """A call from whatever a server put in its fields."""
-    if not isinstance(arguments, str):
-        arguments = "" if arguments is None else to_json(arguments).decode()
-    return Call(str(id or ""), str(name or ""), arguments)
+    if arguments is None:
+        arguments = ""
+    elif not isinstance(arguments, str):
+        arguments = to_json(arguments).decode()
+    return Call(str(call_id or ""), str(name or ""), arguments)
 
 
-def count(counts: Any, key: str, inner: str | None = None) -> int:
-    """A token count that may be absent or null at any level."""
-    value = counts.get(key) if type(counts) is dict else None
-    if value is not None and inner:
-        return count(value, inner)
-    return value if isinstance(value, int) else 0
+def read_count(counts: Any, *path: str) -> int:
+    """The token count at a path of keys. One that is absent, negative or no number counts as 0.
+
+    Raises RequestError for a count that is too large to be true, as it would be stored, and would spoil
+    the conversation's budget and its estimates of size from then on.
+    """
+    value = counts
+    for key in path:
+        if not isinstance(value, dict) or key not in value:
+            return 0
+        value = value[key]
+    if isinstance(value, str):
+        try:
+            value = float(value)
+        except ValueError:
+            return 0
+    if type(value) not in (int, float) or not value > 0:  # NaN is not above 0
+        return 0
+    if value > MAX_TOKEN_COUNT:
+        raise RequestError(f"the reply's {path[-1]} is over {MAX_TOKEN_COUNT:,}, which cannot be true")
+    count: int = math.ceil(value)
+    return count

@@ -19,13 +19,16 @@ class Loader(ABC):
     """Writes one conversation's calls and results for a service that loads tools, in its codec's place."""
 
     @abstractmethod
-    def assistant(self, text: str, calls: list[Call], native: JsonObject) -> list[JsonObject]: ...
+    def assistant(self, text: str, calls: list[Call], native: JsonObject) -> list[JsonObject]:
+        """The messages for a past reply, as in `Codec.assistant`."""
 
     @abstractmethod
-    def results(self, results: list[ToolResult]) -> list[JsonObject]: ...
+    def results(self, results: list[ToolResult]) -> list[JsonObject]:
+        """The messages for one reply's results, which load the tools that a search found."""
 
 
 def without_dispatcher(setup: Setup) -> Setup:
+    """The setup as a model that loads tools is offered it."""
     return replace(setup, tools=tuple(tool for tool in setup.tools if tool.name != DISPATCHER))
 
 
@@ -35,9 +38,11 @@ def as_offered(call: Call, setup: Setup, loading: bool) -> Call:
         return unwrapped(call) if call.name == DISPATCHER else call
     if not searches(setup) or any(tool.name == call.name for tool in setup.tools):
         return call
-    arguments = f'{{"name":{to_json(call.name).decode()},"arguments":{call.arguments.strip() or "{}"}}}'
-    return Call(call.id, DISPATCHER, arguments)
+    name = to_json(call.name).decode()
+    arguments = call.arguments.strip() or "{}"
+    return Call(call.id, DISPATCHER, f'{{"name":{name},"arguments":{arguments}}}')
 
 
 def names_of(tools: Iterable[Definition]) -> str:
+    """The tools' names, with commas between them."""
     return ", ".join(tool.name for tool in tools)

@@ -1,39 +1,50 @@
-"""A model behind an HTTP API: its settings, and the requests that it takes to get one reply."""
+"""A model behind an HTTP API: its settings, and the requests that it takes to get one reply.
+
+One reply usually takes one request. It takes more in three cases:
+
+    continuation  the model paused in mid-reply, so the reply so far is sent back for it to go on
+    downgrade     the service refused a feature, so a plainer request is sent at once
+    retry         the failure may pass, so the same request is sent after a wait
+
+Once any text has reached the caller there is no downgrade or retry, since text cannot be taken back.
+"""
 
 import asyncio
 import logging
 import os
 import random
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ferrule.core.records import Reply, Usage
 from ferrule.core.request import Request
 from ferrule.errors import ModelError
-from ferrule.providers.codec import Settings
-from ferrule.providers.decoder import Decoder, Reader
+from ferrule.providers.body import Body
+from ferrule.providers.decoder import ResponseReader
+from ferrule.providers.encoding import ModelOptions
+from ferrule.providers.endpoint import Endpoint, is_http_url
 from ferrule.providers.failures import RequestError
-from ferrule.providers.link import Link, is_http_url
 from ferrule.providers.services import look_up, window_of
 from ferrule.secrets import mask
 
 if TYPE_CHECKING:
-    from ferrule.providers.formats.hosting import Hosting
+    from ferrule.providers.formats.self_hosted import SelfHostedTools
 
 log = logging.getLogger("ferrule.providers")
 
 MAX_CONTINUATIONS = 8
 MAX_WAIT_SECONDS = 120
 _FIRST_WAIT_SECONDS = 0.5
-_SHOWN = 1500  # characters of a service's message
+_MAX_DOUBLINGS = 4
+_MAX_MESSAGE_CHARS = 1500
 
 
 class HttpModel:
     """A "provider:name" model with finer settings. The environment is read at the first request.
 
     Args:
-        max_output_tokens: The most that one reply may hold, reasoning included.
+        max_output_tokens: The most that one reply may take, reasoning included.
         reasoning_effort: In the provider's own words, such as "low" or "high".
         headers: Sent with each request, in place of any of the same name.
         extra_body: Merged into each request. A None removes a field.
@@ -42,6 +53,8 @@ class HttpModel:
         context_window: Input tokens that the model takes, where its name does not tell.
         tool_format: A text format such as "hermes", for a server with no tool parser, or "native".
     """
+
+    endpoint_type: ClassVar[type[Endpoint]] = Endpoint
 
     def __init__(
         self,
@@ -70,20 +83,25 @@ class HttpModel:
         self.name = model
         self.context_window = context_window or window_of(service, name)
         self.declares_deferred_tools = service.declares_deferred_tools and service.loads(name)
-        self._settings = Settings(
-            service, name, model, max_output_tokens, reasoning_effort, dict(extra_body or {})
+        self._options = ModelOptions(
+            service=service,
+            model=name,
+            name=model,
+            max_output_tokens=max_output_tokens,
+            reasoning_effort=reasoning_effort,
+            extra_body=dict(extra_body or {}),
         )
         self._base_url = base_url
         self._api_key = api_key
         self._headers = {header.lower(): value for header, value in (headers or {}).items()}
         self._timeout = timeout
         self._retries = retries
-        self._link: Link | None = None
-        self._hosting: Hosting | None = None
-        if tool_format is not None or service.needs_key == "never":  # a self-hosted server
-            from ferrule.providers.formats import hosting
+        self._endpoint: Endpoint | None = None
+        self._self_hosted: SelfHostedTools | None = None
+        if tool_format is not None or service.needs_key == "never":
+            from ferrule.providers.formats import self_hosted  # hosted models need not import the formats
 
-            self._hosting = hosting.Hosting(model, tool_format)
+            self._self_hosted = self_hosted.SelfHostedTools(model, tool_format)
 
     def __repr__(self) -> str:
         return f"HttpModel({self.name!r})"
@@ -91,115 +109,140 @@ class HttpModel:
     @property
     def max_tools(self) -> int | None:
         """The most tools in one request. The service's cap says nothing of a server at another address."""
-        service, base = self._settings.service, self._base()
-        return None if is_http_url(base) and service.is_elsewhere(base) else service.max_tools
+        service = self._options.service
+        base_url = self._find_base_url()
+        if is_http_url(base_url) and service.is_elsewhere(base_url):
+            return None
+        return service.max_tools
 
-    def respond(
-        self, request: Request, on_text: Callable[[str], None] | None = None
-    ) -> Coroutine[Any, Any, Reply]:
+    async def respond(self, request: Request, on_text: Callable[[str], None] | None = None) -> Reply:
         """Return one whole reply, or raise ModelError."""
-        return self._host(self._hosting, request, on_text) if self._hosting else self._send(request, on_text)
+        if self._self_hosted is None:
+            return await self._send(request, on_text)
+        if self._self_hosted.must_probe and request.setup.tools:
+            await self._probe(self._self_hosted)
+        return await self._self_hosted.respond(self._send, request, on_text)
 
-    async def _host(
-        self, hosting: "Hosting", request: Request, on_text: Callable[[str], None] | None
-    ) -> Reply:
-        if hosting.must_probe and request.setup.tools:
-            await self._probe(hosting)
-        return await hosting.respond(self._send, request, on_text)
-
-    async def _probe(self, hosting: "Hosting") -> None:
+    async def _probe(self, self_hosted: "SelfHostedTools") -> None:
         try:
-            return await hosting.probe(self._linked().template, self._settings.model)
+            await self_hosted.probe(self._get_endpoint(), self._options.model)
+            return
         except RequestError as failure:
-            said, status, outage = self._describe(failure), failure.status, failure.retry
-        raise ModelError(said, status=status, outage=outage)
+            error = ModelError(self._describe(failure), status=failure.status, outage=failure.retry)
+        raise error  # outside the block, so that the unmasked failure is not its context
 
     async def _send(self, request: Request, on_text: Callable[[str], None] | None) -> Reply:
         exchange = _Exchange(request, on_text)
-        failures = 0
+        retries = 0
         while True:
             try:
-                return await exchange.attempt(self._linked())
+                return await exchange.attempt(self._get_endpoint())
             except RequestError as raised:
-                failure = raised  # dealt with outside this block, so that no error has it as its context
-            said = self._describe(failure)
-            if self._link and not exchange.shown and self._link.codec.concede(request, failure):
-                log.warning("%s; sending a plainer request", said)
+                failure = raised  # handled outside the block, so that no error has it as its context
+            message = self._describe(failure)
+            codec = self._endpoint.codec if self._endpoint else None
+            if codec and not exchange.has_streamed and codec.downgrade(request, failure):
+                log.warning("%s; sending a plainer request", message)
                 continue
-            wait = _backoff(failures) if failure.wait is None else failure.wait
+
+            wait = _backoff(retries) if failure.wait is None else failure.wait
+            may_retry = failure.retry and not exchange.has_streamed and retries < self._retries
+            if may_retry and wait <= MAX_WAIT_SECONDS:
+                retries += 1
+                log.info("%s; trying again in %.1f s", message, wait)
+                await asyncio.sleep(wait)
+                continue
+
+            if codec:
+                codec.forget_downgrades(request)
             if wait > MAX_WAIT_SECONDS:
-                said += f" (it asks for a wait of {wait:.0f} s)"
-            if not failure.retry or exchange.shown or failures >= self._retries or wait > MAX_WAIT_SECONDS:
-                said += f" (tried {failures + 1} times)" if failures else ""
-                if self._link:
-                    self._link.codec.retract(request)
-                outage = failure.retry or failure.status == 429
-                raise ModelError(said, status=failure.status, overflow=failure.overflow, outage=outage)
-            failures += 1
-            log.info("%s; trying again in %.1f s", said, wait)
-            await asyncio.sleep(wait)
+                message += f" (it asks for a wait of {wait:g} s)"
+            if retries:
+                message += f" (tried {retries + 1} times)"
+            outage = failure.retry or failure.status == 429
+            raise ModelError(message, status=failure.status, overflow=failure.overflow, outage=outage)
 
     def _describe(self, failure: RequestError) -> str:
         """One printable line with no key in it."""
-        text = " ".join(mask(str(failure), self._link.secrets if self._link else ()).split())[:_SHOWN]
-        return f"{self.name}: " + "".join(char if char.isprintable() else "?" for char in text)
+        secrets = self._endpoint.secrets if self._endpoint else []
+        words = mask(str(failure), secrets).split()
+        line = " ".join(words)[:_MAX_MESSAGE_CHARS]
+        printable = "".join(char if char.isprintable() else "?" for char in line)
+        return f"{self.name}: {printable}"
 
-    def _base(self) -> str:
-        service = self._settings.service
+    def _find_base_url(self) -> str:
+        service = self._options.service
         return self._base_url or os.environ.get(service.url_variable, "").strip() or service.url
 
-    def _linked(self) -> Link:
-        if self._link is None:
-            self._link = Link(self._settings, self._base(), self._api_key, self._headers, self._timeout)
-        return self._link
+    def _get_endpoint(self) -> Endpoint:
+        if self._endpoint is None:
+            self._endpoint = self.endpoint_type(
+                self._options,
+                self._find_base_url(),
+                api_key=self._api_key,
+                extra_headers=self._headers,
+                timeout=self._timeout,
+            )
+        return self._endpoint
 
 
 class _Exchange:
     """The requests behind one reply."""
 
     def __init__(self, request: Request, on_text: Callable[[str], None] | None) -> None:
-        self.request = request
-        self.on_text = on_text
-        self.shown = 0  # pieces of text passed on; after the first there is no starting again
-        self.spent: Usage | None = None  # by responses before the last
+        self._request = request
+        self._on_text = on_text
+        self._pieces_shown = 0
+        self._earlier_usage: Usage | None = None  # of responses that were continued or discarded
 
-    async def attempt(self, link: Link) -> Reply:
-        self._codec = codec = link.codec
-        self._stream = stream = self.on_text is not None or codec.always_streams
-        self._reader: Reader | None = None  # made with the first bytes, so a request that waits holds little
-        body = codec.encode(self.request, stream)
-        for remaining in range(MAX_CONTINUATIONS, -1, -1):
-            await (link.streamed if stream else link.plain).post(body, self._take)
-            reader = self._reader or self._begin(codec.decoder())
-            reader.close()
-            decoder = self._show(reader.decoder)
+    @property
+    def has_streamed(self) -> bool:
+        """Whether any text has reached the caller."""
+        return self._pieces_shown > 0
+
+    async def attempt(self, endpoint: Endpoint) -> Reply:
+        """Ask from the start, and continue for as long as the model pauses. Raises RequestError."""
+        codec = endpoint.codec
+        stream = self._on_text is not None or codec.always_streams
+        decoder = codec.decoder()
+        body = codec.encode(self._request, stream)
+        continuations = 0
+        while True:
+            reader = ResponseReader(decoder, endpoint.framing() if stream else None)
+            await self._receive(endpoint, body, stream, reader)
             reaction = decoder.reaction()
             if reaction in ("continue", "retry"):
-                self.spent = decoder.usage() + (self.spent or Usage())
-            if reaction != "continue" or not remaining:
+                self._earlier_usage = decoder.usage() + (self._earlier_usage or Usage())
+            if reaction != "continue" or continuations == MAX_CONTINUATIONS:
                 break
-            body = codec.encode(self.request, stream, *decoder.continuation())
+            continuations += 1
+            extra_messages, extra_fields = decoder.continuation()
+            body = codec.encode(self._request, stream, extra_messages, extra_fields)
             decoder.restart()
-            self._begin(decoder)
-        reply = codec.seal(self.request, decoder.reply())
-        return replace(reply, usage=reply.usage + self.spent) if self.spent else reply
+        reply = codec.annotate(self._request, decoder.reply())
+        if self._earlier_usage:
+            reply = replace(reply, usage=reply.usage + self._earlier_usage)
+        return reply
 
-    def _begin(self, decoder: Decoder) -> Reader:
-        self._reader = Reader(decoder, self._stream)
-        return self._reader
+    async def _receive(self, endpoint: Endpoint, body: Body, stream: bool, reader: ResponseReader) -> None:
+        decoder = reader.decoder
 
-    def _take(self, chunk: bytes) -> bool:
-        reader = self._reader or self._begin(self._codec.decoder())
-        reader.feed(chunk)
-        return self._show(reader.decoder).done
+        def on_chunk(chunk: bytes) -> bool:
+            reader.feed(chunk)
+            self._show_new(decoder.pieces)
+            return decoder.done
 
-    def _show(self, decoder: Decoder) -> Decoder:
-        if self.on_text is not None:
-            for piece in decoder.pieces[self.shown :]:
-                self.on_text(piece)
-            self.shown = len(decoder.pieces)
-        return decoder
+        await endpoint.post(endpoint.streamed if stream else endpoint.plain, body, on_chunk)
+        reader.close()
+        self._show_new(decoder.pieces)
+
+    def _show_new(self, pieces: list[str]) -> None:
+        if self._on_text is not None:
+            for piece in pieces[self._pieces_shown :]:
+                self._on_text(piece)
+            self._pieces_shown = len(pieces)
 
 
-def _backoff(failures: int) -> float:
-    return _FIRST_WAIT_SECONDS * (1 << min(failures, 4)) * random.uniform(0.75, 1)
+def _backoff(retries: int) -> float:
+    longest = _FIRST_WAIT_SECONDS * 2.0 ** min(retries, _MAX_DOUBLINGS)
+    return longest * random.uniform(0.75, 1)

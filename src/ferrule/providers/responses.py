@@ -11,18 +11,26 @@ from ferrule.core.content import Image
 from ferrule.core.dispatch import SEARCH, searches
 from ferrule.core.records import Call, Definition, JsonObject, Setup, ToolChoice, Usage
 from ferrule.core.request import ToolResult
-from ferrule.providers import schemas
-from ferrule.providers.codec import Codec, data_url, flagged, system_with_schema
-from ferrule.providers.decoder import Decoder, Reaction, count, read_call
+from ferrule.providers.decoder import Decoder, Reaction, read_call, read_count
+from ferrule.providers.encoding import Codec
 from ferrule.providers.failures import from_body
 from ferrule.providers.loading import Loader, names_of
+from ferrule.providers.rendering import (
+    data_url,
+    result_text,
+    system_with_schema,
+)
+from ferrule.providers.schemas import strictest
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_MAX_ITEMS = 1_000_000
 _BARE_CALL = {"type": "function_call"}
 _BARE_SEARCH = {"type": "tool_search_call", "execution": "client"}
 
 
 class ResponsesDecoder(Decoder):
+    """Reads a reply's output items. Deltas serve only to stream the text."""
+
     REACTIONS: ClassVar[Mapping[str, Reaction]] = {
         "completed": "finished",
         "max_output_tokens": "truncated",
@@ -37,54 +45,80 @@ class ResponsesDecoder(Decoder):
         super().__init__(origin)
         self._items: dict[int, JsonObject] = {}
 
-    def event(self, event: JsonObject) -> None:
+    def take_event(self, event: JsonObject) -> None:
         kind = event.get("type")
         if kind == "response.output_text.delta":
             if event["delta"]:
                 self.pieces.append(event["delta"])
         elif kind == "response.output_item.done":
-            self._items[event.get("output_index", len(self._items))] = event["item"]
+            self._items[self._index_of(event)] = event["item"]
         elif kind in _LAST_EVENTS:
-            self.whole({"status": kind.removeprefix("response."), "output": [], **event["response"]})
+            self.take_body({"status": kind.removeprefix("response."), "output": [], **event["response"]})
         elif kind == "error":
             raise from_body(event)
 
-    def whole(self, body: JsonObject) -> None:
+    def take_body(self, body: JsonObject) -> None:
         if body.get("error"):
             raise from_body(body)
-        items = dict(enumerate(body["output"] or ())) | self._items
-        self._items = dict(sorted(items.items()))
+        self._add_unstreamed(body["output"] or [])
         self.done = True
-        self.counts = body.get("usage") or {}
-        self.reason = (body.get("incomplete_details") or {}).get("reason") or body["status"]
-        if refusal := _text_of(list(self._items.values()), "refusal"):
-            self.reason, self.detail = "refusal", refusal
-        if not self.pieces and (text := _text_of(list(self._items.values()))):
+        self.token_counts = body.get("usage") or {}
+        incomplete = body.get("incomplete_details") or {}
+        self.reason = incomplete.get("reason") or body["status"]
+        items = list(self._items.values())
+        if refusal := _text_of(items, "refusal"):
+            self.reason = "refusal"
+            self.detail = refusal
+        if not self.pieces and (text := _text_of(items)):
             self.pieces.append(text)
 
+    def _index_of(self, event: JsonObject) -> int:
+        """The index orders the calls, so one that makes no sense cannot be passed over."""
+        index = event.get("output_index")
+        if index is None:
+            return len(self._items)
+        if not 0 <= index < _MAX_ITEMS or index != int(index):
+            raise ValueError("an output_index is no position in a list")
+        return int(index)
+
+    def _add_unstreamed(self, output: list[JsonObject]) -> None:
+        """Add the items that only the final response lists, and put them all in order."""
+        # A call that was streamed under another index must not be made twice.
+        streamed_calls = {item.get("call_id") for item in self._items.values() if _is_call(item)}
+        for index, item in enumerate(output):
+            was_streamed = _is_call(item) and item.get("call_id") in streamed_calls
+            if not was_streamed:
+                self._items.setdefault(index, item)
+        self._items = dict(sorted(self._items.items()))
+
     def usage(self) -> Usage:
+        counts = self.token_counts
         return Usage(
-            count(self.counts, "input_tokens"),
-            count(self.counts, "output_tokens"),
-            count(self.counts, "input_tokens_details", "cached_tokens"),
-            count(self.counts, "input_tokens_details", "cache_write_tokens"),
-            count(self.counts, "output_tokens_details", "reasoning_tokens"),
-            1,
+            input_tokens=read_count(counts, "input_tokens"),
+            output_tokens=read_count(counts, "output_tokens"),
+            cache_read_tokens=read_count(counts, "input_tokens_details", "cached_tokens"),
+            cache_write_tokens=read_count(counts, "input_tokens_details", "cache_write_tokens"),
+            reasoning_tokens=read_count(counts, "output_tokens_details", "reasoning_tokens"),
+            requests=1,
         )
 
     def content(self) -> tuple[str, list[Call], JsonObject | None]:
         items = list(self._items.values())
-        calls = [
-            read_call(
-                item.get("call_id"), SEARCH if _is_search(item) else item.get("name"), item.get("arguments")
-            )
-            for item in filter(_is_call, items)
-        ]
-        # Commentary on the way to an answer is not part of the answer.
-        answer = "" if calls else _text_of([item for item in items if item.get("phase") == "final_answer"])
-        text = answer or _text_of(items) or "".join(self.pieces)
-        kept, plain = _replayable(items), _plain_items(text, [False] * len(calls))
-        return text, calls, {"items": kept} if kept and kept != plain else None
+        calls = [_read_call_item(item) for item in items if _is_call(item)]
+        text = ""
+        if not calls:  # commentary on the way to an answer is not part of the answer
+            text = _text_of([item for item in items if item.get("phase") == "final_answer"])
+        if not text:
+            text = _text_of(items) or "".join(self.pieces)
+        kept = _replayable(items)
+        if not kept or kept == _plain_items(text, [False] * len(calls)):
+            return text, calls, None
+        return text, calls, {"items": kept}
+
+
+def _read_call_item(item: JsonObject) -> Call:
+    name = SEARCH if _is_search(item) else item.get("name")
+    return read_call(item.get("call_id"), name, item.get("arguments"))
 
 
 def _is_search(item: JsonObject) -> bool:
@@ -96,13 +130,15 @@ def _is_call(item: JsonObject) -> bool:
 
 
 def _text_of(items: list[JsonObject], field: str = "text") -> str:
-    return "".join(
-        part.get(field) or "" for item in items if item["type"] == "message" for part in item["content"] or ()
-    )
+    texts = []
+    for item in items:
+        if item["type"] == "message":
+            texts += [part.get(field) or "" for part in item["content"] or ()]
+    return "".join(texts)
 
 
 def _replayable(items: list[JsonObject]) -> list[JsonObject]:
-    """The items to send back, less what `Reply.calls` holds.
+    """The items to send back, without what is in `Reply.calls`.
 
     Reasoning is refused without its content, or without the item that followed it. An item's id ties it
     to its reasoning, so when none is kept the ids go too.
@@ -122,8 +158,11 @@ def _replayable(items: list[JsonObject]) -> list[JsonObject]:
 
 
 def _plain_items(text: str, searching: list[bool]) -> list[JsonObject]:
+    """The items for a reply that kept none of its own. `searching` says which of its calls are searches."""
     calls = [_BARE_SEARCH if is_search else _BARE_CALL for is_search in searching]
-    return ([{"role": "assistant", "content": text}] if text else []) + calls
+    if not text:
+        return calls
+    return [{"role": "assistant", "content": text}, *calls]
 
 
 def _turn(text: str, calls: list[Call], native: JsonObject, loading: bool) -> list[JsonObject]:
@@ -132,16 +171,18 @@ def _turn(text: str, calls: list[Call], native: JsonObject, loading: bool) -> li
     items = native.get("items")
     if not items or [_is_search(item) for item in items if _is_call(item)] != searching:
         items = _plain_items(text, searching)
-    filled = (
-        {"call_id": call.id, "arguments": from_json(call.arguments)}
-        if is_search
-        else {"call_id": call.id, "name": call.name, "arguments": call.arguments}
-        for call, is_search in zip(calls, searching, strict=True)
-    )
-    return [item | next(filled) if _is_call(item) else item for item in items]
+    call_fields: list[JsonObject] = []
+    for call, is_search in zip(calls, searching, strict=True):
+        if is_search:
+            call_fields.append({"call_id": call.id, "arguments": from_json(call.arguments)})
+        else:
+            call_fields.append({"call_id": call.id, "name": call.name, "arguments": call.arguments})
+    return [item | call_fields.pop(0) if _is_call(item) else item for item in items]
 
 
 class ResponsesCodec(Codec):
+    """Writes requests. A past reply goes back as its own items where they were kept."""
+
     MESSAGES = "input"
     DECODER = ResponsesDecoder
 
@@ -149,7 +190,8 @@ class ResponsesCodec(Codec):
         return "/responses"
 
     def opening(self, setup: Setup, stream: bool, loose: bool) -> JsonObject:
-        settings, strict = self.settings, None if loose else self.service.strict
+        options = self.options
+        strict = None if loose else self.service.strict
         tools = [self.function(tool, loose) for tool in setup.tools]
         for index, tool in enumerate(setup.tools):
             if tool.builtin and tool.name == SEARCH and not searches(setup):  # no dispatcher is offered
@@ -157,29 +199,33 @@ class ResponsesCodec(Codec):
                 tools[index] = {"type": "tool_search", "execution": "client", **shown}
         text = None
         if setup.output_schema and strict:
-            schema, is_strict = schemas.strictest(
-                setup.output_schema, self.service.loose, strict, answer=True
-            )
+            schema, is_strict = strictest(setup.output_schema, self.service.loose, strict, answer=True)
             text = {
                 "format": {"type": "json_schema", "name": "answer", "schema": schema, "strict": is_strict}
             }
+        instructions = setup.system if text else system_with_schema(setup)
         return {
-            "model": settings.model,
+            "model": options.model,
             "store": False,
             "stream": stream or None,
-            "max_output_tokens": settings.max_output_tokens,
-            "reasoning": {"effort": settings.reasoning_effort} if settings.reasoning_effort else None,
+            "max_output_tokens": options.max_output_tokens,
+            "reasoning": {"effort": options.reasoning_effort} if options.reasoning_effort else None,
             "text": text,
             "tools": tools or None,
-            "instructions": (setup.system if text else system_with_schema(setup)) or None,
+            "instructions": instructions or None,
         }
 
     def function(self, tool: Definition, loose: bool) -> JsonObject:
-        schema, strict = schemas.strictest(
-            tool.schema, self.service.loose, None if loose else self.service.strict
-        )
-        named = {"type": "function", "name": tool.name, "description": tool.description}
-        return {**named, "parameters": schema, "strict": strict}
+        """A tool's declaration, strict if its schema allows that and `loose` does not forbid it."""
+        strict = None if loose else self.service.strict
+        schema, is_strict = strictest(tool.schema, self.service.loose, strict)
+        return {
+            "type": "function",
+            "name": tool.name,
+            "description": tool.description,
+            "parameters": schema,
+            "strict": is_strict,
+        }
 
     def loader(self, setup: Setup, loose: bool) -> Loader:
         return _ClientSearch(self, setup, loose)
@@ -187,7 +233,9 @@ class ResponsesCodec(Codec):
     def choice(self, opening: JsonObject, choice: ToolChoice, only_tool: str | None) -> JsonObject:
         if choice == "auto":
             return {}
-        return {"tool_choice": {"type": "function", "name": only_tool} if only_tool else choice}
+        if only_tool:
+            return {"tool_choice": {"type": "function", "name": only_tool}}
+        return {"tool_choice": choice}
 
     def user(self, parts: Sequence[str | Image]) -> list[JsonObject]:
         return [{"role": "user", "content": [_part(part) for part in parts]}]
@@ -196,7 +244,7 @@ class ResponsesCodec(Codec):
         return _turn(text, calls, native, loading=False)
 
     def results(self, results: list[ToolResult]) -> list[JsonObject]:
-        return [*map(_output, results)]
+        return [_output(result) for result in results]
 
 
 class _ClientSearch(Loader):
@@ -209,42 +257,58 @@ class _ClientSearch(Loader):
         self._loaded: set[str] = set()
 
     def assistant(self, text: str, calls: list[Call], native: JsonObject) -> list[JsonObject]:
-        return [
-            {"namespace": item["name"]} | item
-            if _is_call(item) and item.get("name") in self._loaded
-            else item
-            for item in _turn(text, calls, native, loading=True)
-        ]
+        items = []
+        for item in _turn(text, calls, native, loading=True):
+            if _is_call(item) and item.get("name") in self._loaded:
+                item = {"namespace": item["name"]} | item
+            items.append(item)
+        return items
 
     def results(self, results: list[ToolResult]) -> list[JsonObject]:
-        outputs, later, notes = [], [], []
+        outputs: list[JsonObject] = []
+        reloads: list[JsonObject] = []
+        notes: list[str] = []  # a search's output has no place for words, so they follow in a user turn
         for result in results:
-            call, found = result.call, result.found
-            known = [tool for tool in found if tool.name in self._listed or tool.name in self._loaded]
-            new = [tool for tool in found if tool not in known]
+            call = result.call
+            known = [tool for tool in result.found if tool.name in self._listed or tool.name in self._loaded]
+            new = [tool for tool in result.found if tool not in known]
             if call.name == SEARCH:
                 outputs.append(self._load(call.id, new))
-                if known or not found:  # the output has no place for words
-                    said = f"Already available: {names_of(known)}." if known else flagged(result)
-                    notes.append(f"[Tool search {call.id}] {said}")
-            elif found:  # a pruned search, read again
-                outputs.append(_output(replace(result, text=f"Found: {names_of(found)}.")))
-                id = "call_" + blake2b(call.id.encode(), digest_size=12, person=b"search").hexdigest()
-                search = _BARE_SEARCH | {"call_id": id, "arguments": {"query": names_of(new)}}
-                later += [search, self._load(id, new)] if new else []
+                if known:
+                    notes.append(f"[Tool search {call.id}] Already available: {names_of(known)}.")
+                elif not result.found:
+                    notes.append(f"[Tool search {call.id}] {result_text(result)}")
+            elif result.found:  # the result of a pruned search, read again
+                outputs.append(_output(replace(result, text=f"Found: {names_of(result.found)}.")))
+                if new:
+                    reloads += self._reload(call.id, new)
             else:
                 outputs.append(_output(result))
-        return outputs + later + (self._codec.user(notes) if notes else [])
+        items = outputs + reloads
+        if notes:
+            items += self._codec.user(notes)
+        return items
+
+    def _reload(self, call_id: str, tools: list[Definition]) -> list[JsonObject]:
+        """Only a search can load tools, so make one up that finds these."""
+        search_id = "call_" + blake2b(call_id.encode(), digest_size=12, person=b"search").hexdigest()
+        search: JsonObject = {**_BARE_SEARCH, "call_id": search_id, "arguments": {"query": names_of(tools)}}
+        return [search, self._load(search_id, tools)]
 
     def _load(self, call_id: str, tools: list[Definition]) -> JsonObject:
         self._loaded.update(tool.name for tool in tools)
         defined = [self._codec.function(tool, self._loose) | {"defer_loading": True} for tool in tools]
-        ending = {"execution": "client", "status": "completed"}
-        return {"type": "tool_search_output", "call_id": call_id, **ending, "tools": defined}
+        return {
+            "type": "tool_search_output",
+            "call_id": call_id,
+            "execution": "client",
+            "status": "completed",
+            "tools": defined,
+        }
 
 
 def _output(result: ToolResult) -> JsonObject:
-    text = flagged(result)
+    text = result_text(result)
     output = [_part(text), *map(_part, result.images)] if result.images else text
     return {"type": "function_call_output", "call_id": result.call.id, "output": output}
 

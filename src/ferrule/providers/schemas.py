@@ -2,25 +2,29 @@
 
 Arguments are always validated here against the true schema, so what is sent may be looser than the truth.
 A keyword that the service lacks moves into the description, where the model can still read it.
+
+Each service has a loose dialect, which can say something for any schema. Some also have a strict one, for
+constrained decoding. A strict rewriting gives up as soon as it would have to change the schema's meaning.
 """
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
-from urllib.parse import unquote
 
 from pydantic_core import to_json
 
 from ferrule.core.records import JsonObject
+from ferrule.json_schema import children, declared_types, resolve
 
 
 @dataclass(frozen=True)
 class Dialect:
+    """The part of JSON Schema that a service accepts."""
+
     keywords: frozenset[str]
     refs: Literal["any", "optional cycles", "no cycles", "none"] = "any"
     formats: frozenset[str] | None = None  # None allows any
-    argument_names: str = ".*"
+    argument_names: str = ".*"  # a pattern for the names at the root
     strict: bool = False  # every object is closed and every value typed
     all_required: bool = False  # an optional property must be sent as a nullable one
 
@@ -37,7 +41,9 @@ _FORMATS = _words("date-time time date duration email hostname ipv4 ipv6 uuid")
 _ONE_SCHEMA = _words("items additionalProperties propertyNames contains")
 _SCHEMA_LISTS = _words("anyOf prefixItems")
 _SCHEMA_MAPS = _words("properties patternProperties")
-_UNSENT = _words("$schema $id id $anchor $comment $defs definitions title discriminator")
+# The keywords that describe a value or its parts, as opposed to conditions and definitions.
+VALUE_KEYWORDS = _ONE_SCHEMA | _SCHEMA_LISTS | _SCHEMA_MAPS | {"oneOf", "allOf"}
+_DROPPED = _words("$schema $id id $anchor $comment $defs definitions title discriminator")
 _REST = _words("const default format pattern minLength maxLength uniqueItems minProperties maxProperties")
 
 FULL = Dialect(_BASIC | _BOUNDS | _NUMERIC | _ONE_SCHEMA | _SCHEMA_LISTS | _SCHEMA_MAPS | _REST)
@@ -74,7 +80,7 @@ def adapt(schema: JsonObject, dialect: Dialect, *, answer: bool = False) -> Json
     The schema of an `answer` may also be narrowed, since any valid answer will do.
     """
     try:
-        return _Rewrite(schema, dialect, answer).root()
+        return _Rewriter(schema, dialect, answer).root()
     except _NotStrictError:
         return None
 
@@ -83,19 +89,11 @@ def strictest(
     schema: JsonObject, loose: Dialect, strict: Dialect | None, *, answer: bool = False
 ) -> tuple[JsonObject, bool]:
     """The schema to send, and whether it is strict."""
-    tight = adapt(schema, strict, answer=answer) if strict else None
-    return tight or _Rewrite(schema, loose, answer).root(), tight is not None
-
-
-def children(schema: JsonObject, *, required_only: bool = False) -> Iterator[JsonObject]:
-    """The subschemas just below a node."""
-    for key, value in schema.items():
-        found = []
-        if key in _SCHEMA_MAPS and isinstance(value, dict):
-            found = [v for name, v in value.items() if not required_only or name in _required(schema)]
-        elif key in _ONE_SCHEMA or key in _SCHEMA_LISTS or key in ("oneOf", "allOf"):
-            found = value if isinstance(value, list) else [value]
-        yield from (child for child in found if isinstance(child, dict))
+    if strict:
+        strict_schema = adapt(schema, strict, answer=answer)
+        if strict_schema is not None:
+            return strict_schema, True
+    return _Rewriter(schema, loose, answer).root(), False
 
 
 def _required(schema: JsonObject) -> list[str]:
@@ -103,31 +101,38 @@ def _required(schema: JsonObject) -> list[str]:
     return names if isinstance(names, list) else []
 
 
-def _types(schema: JsonObject) -> list[str]:
-    kind = schema.get("type", [])
-    return kind if isinstance(kind, list) else [kind]
+def _without_optional(schema: JsonObject) -> JsonObject:
+    """The node with only its required properties."""
+    narrowed = dict(schema)
+    for keyword in _SCHEMA_MAPS:
+        members = schema.get(keyword)
+        if isinstance(members, dict):
+            narrowed[keyword] = {name: members[name] for name in members if name in _required(schema)}
+    return narrowed
 
 
-def _both(first: JsonObject, second: JsonObject) -> JsonObject:
+def _merged(first: JsonObject, second: JsonObject) -> JsonObject:
     """A schema that accepts at least what both accept."""
     merged = {**second, **first}
     if "properties" in first and "properties" in second:
-        ours, theirs = first["properties"], second["properties"]
-        merged["properties"] = (
-            ours | theirs | {k: {"allOf": [ours[k], theirs[k]]} for k in ours if k in theirs}
-        )
+        ours = first["properties"]
+        theirs = second["properties"]
+        shared = {name: {"allOf": [ours[name], theirs[name]]} for name in ours if name in theirs}
+        merged["properties"] = ours | theirs | shared
     if "required" in merged:
         merged["required"] = list(dict.fromkeys(_required(first) + _required(second)))
     return merged
 
 
-def _noted(schema: JsonObject, notes: JsonObject) -> JsonObject:
+def _with_notes(schema: JsonObject, notes: JsonObject) -> JsonObject:
+    """The node with these keywords added to its description."""
     if not notes:
         return schema
-    return schema | {"description": f"{schema.get('description', '')} {to_json(notes).decode()}".lstrip()}
+    description = f"{schema.get('description', '')} {to_json(notes).decode()}"
+    return schema | {"description": description.lstrip()}
 
 
-class _Rewrite:
+class _Rewriter:
     """One schema's rewriting. `path` is always the references being written out around the node."""
 
     def __init__(self, source: JsonObject, dialect: Dialect, answer: bool) -> None:
@@ -135,23 +140,25 @@ class _Rewrite:
         self.dialect = dialect
         self.answer = answer
         self.names: dict[str, str] = {}  # of the references that stay references
-        self.waiting: list[str] = []
+        self.pending: list[str] = []  # references whose definitions are yet to be written
         self.cycles: dict[str, bool] = {}
-        self.count = 0
+        self.count = 0  # nodes written so far
 
     def root(self) -> JsonObject:
+        """The whole schema, as an object with the definitions that it refers to."""
         schema, path = self.flatten(self.source, ())
         schema = {"type": "object", "properties": {}} | self.without_root_union(schema, path)
         schema["type"] = "object"
         notes: JsonObject = {key: schema.pop(key) for key in ("enum", "const") if key in schema}
-        legal = re.compile(self.dialect.argument_names, re.DOTALL).fullmatch
-        if odd := {name: value for name, value in schema["properties"].items() if not legal(name)}:
-            notes["properties"] = odd
-            schema["properties"] = {k: v for k, v in schema["properties"].items() if k not in odd}
+        legal = re.compile(self.dialect.argument_names, re.DOTALL)
+        illegal = {name: value for name, value in schema["properties"].items() if not legal.fullmatch(name)}
+        if illegal:
+            notes["properties"] = illegal
+            schema["properties"] = {k: v for k, v in schema["properties"].items() if k not in illegal}
             schema["additionalProperties"] = True
-        result = self.node(_noted(schema, notes), path, 0)
-        while self.waiting:
-            ref = self.waiting.pop(0)
+        result = self.node(_with_notes(schema, notes), path, 0)
+        while self.pending:
+            ref = self.pending.pop(0)
             result.setdefault("$defs", {})[self.names[ref]] = self.node(self.target(ref), (), 1)
         return result
 
@@ -173,21 +180,18 @@ class _Rewrite:
         rest["properties"] = merged | rest.get("properties", {})
         rest["required"] = list(dict.fromkeys(_required(schema) + common))
         needs = [{"required": _required(branch)} for branch in branches]
-        return _noted(rest, {"anyOf": needs}) if all(map(_required, branches)) else rest
+        return _with_notes(rest, {"anyOf": needs}) if all(map(_required, branches)) else rest
 
     def target(self, ref: str) -> JsonObject:
         """What a local pointer points at. Any other reference allows anything."""
-        node: Any = self.source if ref == "#" or ref.startswith("#/") else {}
-        for step in unquote(ref).split("/")[1:]:
-            if isinstance(node, list):
-                node = {str(index): item for index, item in enumerate(node)}
-            node = node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
+        node = resolve(self.source, ref)
         return node if isinstance(node, dict) else {}
 
     def flatten(self, schema: Any, path: tuple[str, ...]) -> tuple[JsonObject, tuple[str, ...]]:
         """Write the node's own `$ref` and `allOf` out in place."""
         if not isinstance(schema, dict):
-            return ({"not": {}} if schema is False else {}), path
+            as_object: JsonObject = {"not": {}} if schema is False else {}
+            return as_object, path
         flat = {key: value for key, value in schema.items() if key not in ("$ref", "allOf")}
         members = list(schema.get("allOf", ()))
         if ref := schema.get("$ref"):
@@ -200,26 +204,31 @@ class _Rewrite:
             path = (*path, ref)
         for member in members:
             inner, path = self.flatten(member, path)
-            flat = _both(flat, inner)
+            flat = _merged(flat, inner)
         return flat, path
 
     def is_cyclic(self, ref: str) -> bool:
+        """Whether the reference leads back to itself in a way that the dialect forbids."""
         if ref not in self.cycles:
             seen: set[str] = set()
-            todo = [self.target(ref)]
-            while todo and ref not in seen:
-                node = todo.pop()
-                todo += children(node, required_only=self.dialect.refs == "optional cycles")
-                if (inner := node.get("$ref")) and inner not in seen:
+            pending = [self.target(ref)]
+            while pending and ref not in seen:
+                node = pending.pop()
+                if self.dialect.refs == "optional cycles":
+                    node = _without_optional(node)
+                pending += children(node, VALUE_KEYWORDS)
+                inner = node.get("$ref")
+                if inner and inner not in seen:
                     seen.add(inner)
-                    todo.append(self.target(inner))
+                    pending.append(self.target(inner))
             self.cycles[ref] = ref in seen
         return self.cycles[ref]
 
     def reference(self, schema: JsonObject) -> JsonObject | None:
         """The node as a reference to a top-level definition, if the dialect allows that."""
-        ref, refs = schema.get("$ref"), self.dialect.refs
-        if not ref or refs == "none" or schema.keys() - _UNSENT - {"$ref", "description", "default"}:
+        ref = schema.get("$ref")
+        refs = self.dialect.refs
+        if not ref or refs == "none" or schema.keys() - _DROPPED - {"$ref", "description", "default"}:
             return None
         if refs != "any" and self.is_cyclic(ref):
             self.refuse_strict()
@@ -227,13 +236,15 @@ class _Rewrite:
         if ref not in self.names:
             name = re.sub(r"\W", "_", ref.rpartition("/")[2], flags=re.ASCII)
             self.names[ref] = f"{name}_{len(self.names)}" if name in self.names.values() else name
-            self.waiting.append(ref)
+            self.pending.append(ref)
         pointer = {"$ref": f"#/$defs/{self.names[ref]}"}
         beside = {"description": schema["description"]} if "description" in schema else {}
-        beside = _noted(beside, {"default": schema["default"]} if "default" in schema else {})
+        if "default" in schema:
+            beside = _with_notes(beside, {"default": schema["default"]})
         return {"anyOf": [pointer], **beside} if beside else pointer  # a reference may have no siblings
 
     def node(self, schema: Any, path: tuple[str, ...], depth: int) -> JsonObject:
+        """One node and all below it, in the dialect."""
         self.count += 1
         if self.count > MAX_NODES or depth > _MAX_STRICT_DEPTH:
             self.refuse_strict()
@@ -242,7 +253,7 @@ class _Rewrite:
         if isinstance(schema, dict) and (reference := self.reference(schema)):
             return reference
         schema, path = self.flatten(schema, path)
-        kept, notes = self.sort_keywords(schema)
+        kept, notes = self.split_keywords(schema)
         for key, value in kept.items():
             if key in _SCHEMA_MAPS:
                 kept[key] = {name: self.node(inner, path, depth + 1) for name, inner in value.items()}
@@ -250,16 +261,16 @@ class _Rewrite:
                 kept[key] = [self.node(inner, path, depth + 1) for inner in value]
             elif key in _ONE_SCHEMA and not (key == "additionalProperties" and isinstance(value, bool)):
                 kept[key] = self.node(value, path, depth + 1)
-        if "array" in _types(kept) and "items" not in kept:  # OpenAI and Gemini demand it
+        if "array" in declared_types(kept) and "items" not in kept:  # OpenAI and Gemini demand it
             self.refuse_strict()
             kept["items"] = {}
         if self.dialect.strict:
-            self.tighten(kept, schema, depth)
-        return _noted(kept, notes)
+            self.make_strict(kept, schema, depth)
+        return _with_notes(kept, notes)
 
-    def sort_keywords(self, schema: JsonObject) -> tuple[JsonObject, JsonObject]:
+    def split_keywords(self, schema: JsonObject) -> tuple[JsonObject, JsonObject]:
         """Split a node into what the dialect takes and what can only be described."""
-        schema = {key: value for key, value in schema.items() if key not in _UNSENT and key[:2] != "x-"}
+        schema = {key: value for key, value in schema.items() if key not in _DROPPED and key[:2] != "x-"}
         if "oneOf" in schema and "anyOf" not in schema:
             schema["anyOf"] = schema.pop("oneOf")
         if "const" in schema and "const" not in self.dialect.keywords:
@@ -279,6 +290,7 @@ class _Rewrite:
         return kept, notes
 
     def accepts(self, key: str, value: Any) -> bool:
+        """Whether the dialect takes this keyword with this value."""
         if key not in self.dialect.keywords:
             return False
         if key == "format":
@@ -288,18 +300,22 @@ class _Rewrite:
         if key == "enum" and "const" not in self.dialect.keywords:
             return all(type(option) in (str, int, float) for option in value)
         if key in ("enum", "const"):
-            return not any(isinstance(v, dict | list) for v in (value if key == "enum" else [value]))
-        return not (isinstance(value, bool) and (key in _NUMERIC or key == "required"))  # older drafts
+            options = value if key == "enum" else [value]
+            return not any(isinstance(option, dict | list) for option in options)
+        if key in _NUMERIC or key == "required":
+            return not isinstance(value, bool)  # as older drafts had them
+        return True
 
     def refuse_strict(self) -> None:
+        """Give up if the dialect is strict. A loose one goes on with an approximation."""
         if self.dialect.strict:
             raise _NotStrictError
 
-    def tighten(self, kept: JsonObject, source: JsonObject, depth: int) -> None:
+    def make_strict(self, kept: JsonObject, source: JsonObject, depth: int) -> None:
         """Meet strict mode's demands on one node, or give strict mode up."""
-        if ("type" in kept) == ("anyOf" in kept):
+        if len(kept.keys() & {"type", "anyOf"}) != 1:
             raise _NotStrictError
-        if "object" not in _types(kept):
+        if "object" not in declared_types(kept):
             if "properties" in kept:
                 raise _NotStrictError
             return
@@ -319,7 +335,8 @@ class _Rewrite:
             return sent
         if self.is_nullable(source, ()):
             # Null is a value here. In a nested object, such as a patch, even a default null is not "unset".
-            if depth or source.get("default", ...) is not None:
+            defaults_to_null = "default" in source and source["default"] is None
+            if depth > 0 or not defaults_to_null:
                 raise _NotStrictError
             return sent
         inner = {key: value for key, value in sent.items() if key != "description"}
@@ -327,6 +344,7 @@ class _Rewrite:
         return {"anyOf": [*inner.get("anyOf", [inner]), {"type": "null"}], **beside}
 
     def is_nullable(self, schema: Any, path: tuple[str, ...]) -> bool:
+        """Whether the node, or any of its branches, has the type null."""
         schema, path = self.flatten(schema, path)
         branches = schema.get("anyOf", []) + schema.get("oneOf", [])
-        return "null" in _types(schema) or any(self.is_nullable(branch, path) for branch in branches)
+        return "null" in declared_types(schema) or any(self.is_nullable(branch, path) for branch in branches)

@@ -5,14 +5,24 @@ from dataclasses import dataclass, replace
 from typing import Literal
 from urllib.parse import urlsplit
 
-from ferrule.providers import schemas
-from ferrule.providers.schemas import Dialect
+from ferrule.providers.schemas import (
+    ANTHROPIC,
+    ANTHROPIC_STRICT,
+    FULL,
+    GEMINI,
+    LLAMACPP,
+    OLLAMA,
+    OPENAI_STRICT,
+    Dialect,
+)
 
 BEARER = "authorization"
 
 
 @dataclass(frozen=True)
 class Service:
+    """One provider prefix: its protocol, where it is, and its quirks."""
+
     protocol: str  # the name of a module of this package
     url: str
     url_variable: str
@@ -22,8 +32,8 @@ class Service:
     header_variables: tuple[tuple[str, str], ...] = ()
     max_tools: int | None = None
     window: int | None = None  # where the server's settings decide it, and not the model
-    loose: Dialect = schemas.FULL
-    strict: Dialect | None = None
+    loose: Dialect = FULL  # the schemas that it accepts
+    strict: Dialect | None = None  # the schemas that it can enforce
     loading_models: str = ""  # a pattern for those that load a tool when a search finds it
     declares_deferred_tools: bool = False  # and that must be given the whole catalogue first
     # The rest concerns Chat Completions only.
@@ -34,19 +44,21 @@ class Service:
     needs_reasoning: bool = False  # a replayed call must carry `reasoning_content`
 
     def loads(self, model: str) -> bool:
+        """Whether this model can load a tool in mid-conversation, when a search finds it."""
         return bool(self.loading_models and re.search(self.loading_models, model))
 
     def is_elsewhere(self, url: str) -> bool:
+        """Whether the URL is at another host than the service's own, such as a gateway."""
         return bool(self.url) and urlsplit(url).hostname != urlsplit(self.url).hostname
 
 
 _OPENAI = Service(
-    "responses",
-    "https://api.openai.com/v1",
-    "OPENAI_BASE_URL",
-    (("OPENAI_API_KEY", BEARER),),
+    protocol="responses",
+    url="https://api.openai.com/v1",
+    url_variable="OPENAI_BASE_URL",
+    keys=(("OPENAI_API_KEY", BEARER),),
     header_variables=(("OPENAI_ORG_ID", "openai-organization"), ("OPENAI_PROJECT_ID", "openai-project")),
-    strict=schemas.OPENAI_STRICT,
+    strict=OPENAI_STRICT,
 )
 _OPENAI_CHAT = replace(
     _OPENAI, protocol="chat", max_tools=128, output_format="native", max_tokens_field="max_completion_tokens"
@@ -54,7 +66,9 @@ _OPENAI_CHAT = replace(
 
 
 def _compatible(name: str, url: str) -> Service:
-    return Service("chat", url, f"{name}_BASE_URL", ((f"{name}_API_KEY", BEARER),))
+    return Service(
+        protocol="chat", url=url, url_variable=f"{name}_BASE_URL", keys=((f"{name}_API_KEY", BEARER),)
+    )
 
 
 def _self_hosted(name: str, port: int) -> Service:
@@ -64,26 +78,26 @@ def _self_hosted(name: str, port: int) -> Service:
 
 SERVICES = {
     "anthropic": Service(
-        "anthropic",
-        "https://api.anthropic.com",
-        "ANTHROPIC_BASE_URL",
-        (("ANTHROPIC_API_KEY", "x-api-key"), ("ANTHROPIC_AUTH_TOKEN", BEARER)),
+        protocol="anthropic",
+        url="https://api.anthropic.com",
+        url_variable="ANTHROPIC_BASE_URL",
+        keys=(("ANTHROPIC_API_KEY", "x-api-key"), ("ANTHROPIC_AUTH_TOKEN", BEARER)),
         root="/v1",
-        loose=schemas.ANTHROPIC,
-        strict=schemas.ANTHROPIC_STRICT,
+        loose=ANTHROPIC,
+        strict=ANTHROPIC_STRICT,
         loading_models=r"claude-[a-z]+-(4[-.][5-9]|[5-9])(?!\d)",
         declares_deferred_tools=True,
     ),
     "openai": replace(_OPENAI, loading_models=r"gpt-(?!5\.4-nano)(5\.[4-9]|[6-9])"),
     "openai-chat": replace(_OPENAI_CHAT, needs_key="at its own url"),
     "gemini": Service(
-        "gemini",
-        "https://generativelanguage.googleapis.com",
-        "GOOGLE_GEMINI_BASE_URL",
-        (("GOOGLE_API_KEY", "x-goog-api-key"), ("GEMINI_API_KEY", "x-goog-api-key")),
+        protocol="gemini",
+        url="https://generativelanguage.googleapis.com",
+        url_variable="GOOGLE_GEMINI_BASE_URL",
+        keys=(("GOOGLE_API_KEY", "x-goog-api-key"), ("GEMINI_API_KEY", "x-goog-api-key")),
         root="/v1beta",  # the "-latest" aliases are not on v1
         max_tools=512,
-        loose=schemas.GEMINI,
+        loose=GEMINI,
     ),
     "azure": replace(
         _OPENAI_CHAT,
@@ -99,10 +113,10 @@ SERVICES = {
     "openrouter": _compatible("OPENROUTER", "https://openrouter.ai/api/v1"),
     # Past its window, 4,096 tokens unless raised, Ollama drops old messages without a word.
     "ollama": replace(
-        _self_hosted("OLLAMA", 11434), root="/v1", window=4096, loose=schemas.OLLAMA, tool_choice="ignored"
+        _self_hosted("OLLAMA", 11434), root="/v1", window=4096, loose=OLLAMA, tool_choice="ignored"
     ),
-    "vllm": replace(_self_hosted("VLLM", 8000), strict=schemas.OPENAI_STRICT),
-    "llamacpp": replace(_self_hosted("LLAMACPP", 8080), loose=schemas.LLAMACPP, tool_choice="string"),
+    "vllm": replace(_self_hosted("VLLM", 8000), strict=OPENAI_STRICT),
+    "llamacpp": replace(_self_hosted("LLAMACPP", 8080), loose=LLAMACPP, tool_choice="string"),
 }
 
 # Input tokens, by the first pattern found in the name. Too low only prunes early, so these err low.
@@ -113,10 +127,17 @@ _WINDOWS = (
     (r"gpt-3\.5", 16_000),
     (r"gpt-4(-0\d+)?$", 8_000),
 )
+_USUAL_WINDOW = 128_000
 
 
 def window_of(service: Service, model: str) -> int:
-    return service.window or next((size for name, size in _WINDOWS if re.search(name, model)), 128_000)
+    """The input tokens that a model takes, as far as its service and its name tell."""
+    if service.window:
+        return service.window
+    for pattern, size in _WINDOWS:
+        if re.search(pattern, model):
+            return size
+    return _USUAL_WINDOW
 
 
 def look_up(model: str) -> tuple[Service, str]:

@@ -1,10 +1,14 @@
-"""The one HTTP transport. Imported at the first request, since aiohttp is slow to import."""
+"""The one HTTP transport. It is imported at the first request, since aiohttp is slow to import.
+
+Each event loop gets one aiohttp session, and so one pool of connections, which all models share. Callers
+never close a model, so the second half of this module closes each session when its loop ends.
+"""
 
 import asyncio
 import atexit
 import os
 import ssl
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import suppress
 from functools import cache
 from urllib.request import getproxies, proxy_bypass
@@ -13,7 +17,7 @@ import aiohttp
 from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
-from ferrule.providers.codec import Body
+from ferrule.providers.body import Body
 from ferrule.providers.failures import RequestError, from_response
 
 _CONNECT_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
@@ -21,14 +25,16 @@ _LINGER_SECONDS = 0.25
 _MAX_ERROR_BYTES = 200_000
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
-_Keeper = AsyncGenerator[aiohttp.ClientSession, None]
-_sessions: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, _Keeper]] = {}
+_SessionScope = AsyncGenerator[aiohttp.ClientSession, None]
+_sessions: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, _SessionScope]] = {}
 
 
 class _Payload(aiohttp.Payload):
-    _autoclose = True  # it holds nothing to close
+    """Joins a body only as it is written to the socket."""
 
-    def __init__(self, body: bytes | Body) -> None:
+    _autoclose = True  # it has nothing to close
+
+    def __init__(self, body: Body) -> None:
         super().__init__(body, content_type="application/json")
         self._size = len(body)
 
@@ -46,52 +52,54 @@ class Route:
     would let ~/.netrc replace the key.
     """
 
-    def __init__(self, url: str, headers: dict[str, str], timeout: float | None) -> None:
+    def __init__(self, url: str, timeout: float | None) -> None:
         self._url = URL(url)
-        self._headers = headers
-        self._seconds = timeout
+        self.url = str(self._url)
+        self._timeout = timeout
         self._proxy = _proxy_for(self._url)
-        self._shown = str(self._url.with_user(None).with_query(None)) + (" by proxy" if self._proxy else "")
-        bundle = next(filter(None, map(os.environ.get, _CA_VARIABLES)), None)
-        folder = os.environ.get("SSL_CERT_DIR") or None
-        self._ssl = _trusting(bundle, folder) if self._url.scheme == "https" and (bundle or folder) else True
+        self._ssl = _ssl_for(self._url)
+        self._description = str(self._url.with_user(None).with_query(None))
+        if self._proxy:
+            self._description += " by proxy"
 
-    async def post(self, body: bytes | Body, take: Callable[[bytes], bool]) -> None:
-        """Send `body`, and give the reply's bytes to `take` until they end or it returns True."""
+    async def post(self, body: Body, headers: Mapping[str, str], on_chunk: Callable[[bytes], bool]) -> None:
+        """Send `body`, and give the response's bytes to `on_chunk` until they end or it returns True."""
         loop = asyncio.get_running_loop()
-        session = _sessions[loop][0] if loop in _sessions else await _open_session(loop)
-        deadline = asyncio.timeout(self._seconds)
+        if loop not in _sessions:
+            await _open_session(loop)
+        session, _ = _sessions[loop]
+        deadline = asyncio.timeout(self._timeout)
         try:
             async with deadline:
                 response = await session.post(
                     self._url,
                     data=_Payload(body),
-                    headers=self._headers,
+                    headers=headers,
                     proxy=self._proxy,
                     ssl=self._ssl,
                     allow_redirects=False,
                 )
                 try:
-                    await _read(response, take)
+                    await _read(response, on_chunk)
                 finally:
                     response.release()
         except aiohttp.ClientError as error:
-            lasting = isinstance(error, aiohttp.ClientSSLError | aiohttp.InvalidURL)
-            said = f"the connection to {self._shown} failed: {str(error) or type(error).__name__}"
-            raise RequestError(said, retry=not lasting) from None
+            is_permanent = isinstance(error, aiohttp.ClientSSLError | aiohttp.InvalidURL)
+            message = f"the connection to {self._description} failed: {str(error) or type(error).__name__}"
+            raise RequestError(message, retry=not is_permanent) from None
         except TimeoutError:
             if not deadline.expired():
                 raise
-            said = f"{self._shown} gave no whole reply within the timeout of {self._seconds} s"
-            raise RequestError(said, retry=True) from None
+            message = f"{self._description} gave no whole reply within the timeout of {self._timeout} s"
+            raise RequestError(message, retry=True) from None
 
 
-async def _read(response: aiohttp.ClientResponse, take: Callable[[bytes], bool]) -> None:
+async def _read(response: aiohttp.ClientResponse, on_chunk: Callable[[bytes], bool]) -> None:
     content = response.content
     if response.status != 200:
-        raise from_response(response.status, response.headers, await _start_of(content))
+        raise from_response(response.status, response.headers, await _error_body(content))
     while chunk := await content.readany():
-        if take(chunk):
+        if on_chunk(chunk):
             # The reply is whole. Its connection can be used again only if the body ends too.
             if not content.is_eof():
                 with suppress(TimeoutError, aiohttp.ClientError):
@@ -100,7 +108,7 @@ async def _read(response: aiohttp.ClientResponse, take: Callable[[bytes], bool])
             return
 
 
-async def _start_of(content: aiohttp.StreamReader) -> bytes:
+async def _error_body(content: aiohttp.StreamReader) -> bytes:
     try:
         return await content.readexactly(_MAX_ERROR_BYTES)
     except asyncio.IncompleteReadError as shorter:
@@ -119,23 +127,32 @@ def _proxy_for(url: URL) -> URL | None:
     raise RequestError(f"the proxy in {url.scheme.upper()}_PROXY or ALL_PROXY must be an http or https URL")
 
 
+def _ssl_for(url: URL) -> ssl.SSLContext | bool:
+    """The context for the CAs that the environment names, or True for aiohttp's default."""
+    bundles = [os.environ[name] for name in _CA_VARIABLES if os.environ.get(name)]
+    bundle = bundles[0] if bundles else None
+    folder = os.environ.get("SSL_CERT_DIR") or None
+    if url.scheme == "https" and (bundle or folder):
+        return _ssl_context(bundle, folder)
+    return True
+
+
 @cache
-def _trusting(bundle: str | None, folder: str | None) -> ssl.SSLContext:
+def _ssl_context(bundle: str | None, folder: str | None) -> ssl.SSLContext:
     try:
         return ssl.create_default_context(cafile=bundle, capath=folder)
     except OSError as error:
         raise RequestError(f"the CA certificates in {bundle or folder} cannot be read: {error}") from None
 
 
-async def _open_session(loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
+async def _open_session(loop: asyncio.AbstractEventLoop) -> None:
     _close_orphans()
-    keeper = _keep_session(loop)
-    session = await anext(keeper)
-    _sessions[loop] = session, keeper
-    return session
+    scope = _session_scope(loop)
+    session = await anext(scope)
+    _sessions[loop] = session, scope
 
 
-async def _keep_session(loop: asyncio.AbstractEventLoop) -> _Keeper:
+async def _session_scope(loop: asyncio.AbstractEventLoop) -> _SessionScope:
     """A loop closes its unfinished generators as it shuts down, which is the only such hook that it has."""
     session = aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar(), timeout=_CONNECT_TIMEOUT
@@ -151,16 +168,17 @@ def _close_orphans() -> None:
     """Sessions whose loops were closed without a shutdown. With no loop, closing has nothing to wait for."""
     for loop in list(_sessions):
         if loop.is_closed() and (entry := _sessions.pop(loop, None)):
+            _, scope = entry
             with suppress(StopIteration):
-                entry[1].aclose().send(None)
+                scope.aclose().send(None)
 
 
-def _disown_sessions() -> None:
+def _abandon_sessions() -> None:
     """Never use or finalise these sessions again.
 
     After a fork their connections are still the parent's. At exit, closing one would mean running its loop.
-    A module global would not hold them: it is cleared at exit, and a child that finalised their transports
-    would take the parent's sockets out of the epoll set that the two share.
+    A module global would not keep them alive: it is cleared at exit, and a child that finalised their
+    transports would take the parent's sockets out of the epoll set that the two share.
     """
     if _sessions:
         import ctypes
@@ -169,6 +187,6 @@ def _disown_sessions() -> None:
         _sessions.clear()
 
 
-atexit.register(_disown_sessions)
+atexit.register(_abandon_sessions)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown_sessions)
+    os.register_at_fork(after_in_child=_abandon_sessions)

@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 from ferrule.core import messages
 from ferrule.core.records import Effect, JsonObject
 from ferrule.errors import ToolError
+from ferrule.json_schema import subschemas
 from ferrule.quality.files import line_of, read_documents
-from ferrule.tools.schemas import subschemas
 from ferrule.tools.tool import Tool
 
 _LISTS = ("tools", "functions", "function", "functionDeclarations", "function_declarations")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ferrule.core.records import Definition, JsonObject
-from ferrule.tools.schemas import subschemas
+from ferrule.json_schema import subschemas
 
 _SCHEMA_KEYS = ("input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema", "parameters")
 _MAY_ADD_KEYS = ("anyOf", "oneOf", "allOf", "$ref", "if", "patternProperties", "unevaluatedProperties")

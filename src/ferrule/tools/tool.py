@@ -14,12 +14,12 @@ from typing_extensions import ParamSpec, TypeVar
 
 from ferrule.core import messages
 from ferrule.core.records import Definition, Effect, JsonObject
+from ferrule.json_schema import subschemas
 from ferrule.tools.context import Context
 from ferrule.tools.definitions import closed, read_definition
 from ferrule.tools.locks import LockTemplate
 from ferrule.tools.results import field_tree
 from ferrule.tools.rules import Rule, RuleFunction
-from ferrule.tools.schemas import subschemas
 from ferrule.tools.signature import Signature
 from ferrule.tools.validation import Validator, nearest
 

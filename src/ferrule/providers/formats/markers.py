@@ -18,27 +18,45 @@ _KNOWN = re.compile(
     r"|\[(?=/?(?:INST|SYSTEM_PROMPT|AVAILABLE_TOOLS|TOOL_(?:CALLS|RESULTS|CONTENT)|CALL_ID|ARGS|THINK)\])"
 )
 _TAG = re.compile(r"(?=(<[^<>\n]{1,60}>|\[[^\[\]\n]{1,60}\])).")
-_DEFUSED = re.compile(r"(?<=[<\[])(?:\u200b|\\u200[bB])")
+_SPACE = "\u200b"
+_SPACE_IN_JSON = re.compile(r"(?P<bracket>[<\[])(?:\u200b|\\u200[bB])")
+_JSON_ESCAPE = re.compile(r'\\u[0-9a-fA-F]{4}|\\["\\/bfnrt]')
+_LONGEST_IN_JSON = 6 * 61  # the rest of the longest tag, with every character escaped
 
 
-def defuse(text: str, special: Container[str] = ()) -> str:
+def escape(text: str, special: Container[str] = ()) -> str:
     """Break the markers of the known families, and the `special` tokens of one vocabulary."""
+
+    def escape_special(tag: re.Match[str]) -> str:
+        return tag[0] + _SPACE if tag[1] in special else tag[0]
+
     if special:
-        text = _TAG.sub(lambda tag: tag[0] + "\u200b" * (tag[1] in special), text)
-    return _KNOWN.sub("\\g<0>\u200b", text)
+        text = _TAG.sub(escape_special, text)
+    return _KNOWN.sub("\\g<0>" + _SPACE, text)
 
 
-def restored(reply: Reply) -> Reply:
-    """A marker that the model copied into a call reaches the tool as it was first written."""
-    calls = tuple(replace(call, arguments=_DEFUSED.sub("", call.arguments)) for call in reply.calls)
-    return replace(reply, calls=calls)
+def unescape_calls(reply: Reply, special: Container[str] = ()) -> Reply:
+    """A marker that the model copied into a call reaches the tool as it was first written.
+
+    A zero-width space goes only from where `escape` puts one. Any other is the model's own, and stays.
+    """
+
+    def unescape(match: re.Match[str]) -> str:
+        bracket = match["bracket"]
+        following = match.string[match.end() : match.end() + _LONGEST_IN_JSON]
+        following = _JSON_ESCAPE.sub(lambda escaped: json.loads(f'"{escaped[0]}"'), following)
+        is_marker = not following.startswith(_SPACE) and escape(bracket + following, special)[1:2] == _SPACE
+        return bracket if is_marker else match[0]
+
+    calls = [replace(call, arguments=_SPACE_IN_JSON.sub(unescape, call.arguments)) for call in reply.calls]
+    return replace(reply, calls=tuple(calls))
 
 
-def defused(request: Request, special: frozenset[str] = frozenset()) -> Request:
-    """The request with every text in it defused."""
+def escape_request(request: Request, special: frozenset[str] = frozenset()) -> Request:
+    """The request with the markers in all of its texts escaped."""
 
     def safe(text: str) -> str:
-        return defuse(text, special)
+        return escape(text, special)
 
     def setup(old: Setup) -> Setup:
         tools = tuple(
@@ -59,10 +77,10 @@ def defused(request: Request, special: frozenset[str] = frozenset()) -> Request:
         calls = tuple(replace(c, name=safe(c.name), arguments=safe(c.arguments)) for c in old.calls)
         return replace(old, text=safe(old.text), calls=calls)
 
-    return rewritten(request, special, setup, message)
+    return map_request(request, special, setup, message)
 
 
-def rewritten(
+def map_request(
     request: Request, key: Hashable, setup: Callable[[Setup], Setup], message: Callable[[Message], Message]
 ) -> Request:
     """A request with each part mapped once per conversation, and a memo of its own."""

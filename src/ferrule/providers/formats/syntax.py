@@ -6,18 +6,23 @@ A reader raises ValueError on anything that is not whole and well formed: nothin
 import ast
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from hashlib import blake2b
 from typing import Any, Protocol
 
 from ferrule.core.records import Call, JsonObject
+from ferrule.json_schema import children, declared_types, resolve
 
 Schemas = Mapping[str, JsonObject]  # by tool name
 _DECODER = json.JSONDecoder()
+_PYTHON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 
 
 class Cursor:
+    """A position in a text, which moves on as patterns are matched."""
+
     def __init__(self, text: str, at: int = 0) -> None:
         self.text = text
         self.at = at
@@ -25,10 +30,12 @@ class Cursor:
     def take(self, pattern: str) -> re.Match[str] | None:
         """Step over `pattern`, and any white space before it, if it comes next."""
         match = re.compile(rf"\s*+(?:{pattern})", re.DOTALL).match(self.text, self.at)
-        self.at = match.end() if match else self.at
+        if match:
+            self.at = match.end()
         return match
 
     def expect(self, pattern: str) -> re.Match[str]:
+        """Like `take`, but raises ValueError if the pattern does not come next."""
         if match := self.take(pattern):
             return match
         raise ValueError(f"expected {pattern}")
@@ -41,13 +48,23 @@ class Cursor:
 
 
 class Syntax(Protocol):
-    def read(self, cursor: Cursor, schemas: Schemas) -> Call: ...
+    """One way to spell a call."""
 
-    def write(self, call: Call) -> str: ...
+    def read(self, cursor: Cursor, schemas: Schemas) -> Call:
+        """Read the call at the cursor, and move past it. Raises ValueError."""
+
+    def write(self, call: Call) -> str:
+        """Spell a call whose arguments are a JSON object."""
 
 
 def dumps(value: Any) -> str:
+    """JSON with every character left as it is."""
     return json.dumps(value, ensure_ascii=False)
+
+
+def join_object(members: Iterable[tuple[str, str]]) -> str:
+    """A JSON object from its keys and the JSON text of its values."""
+    return "{" + ", ".join(f"{dumps(key)}: {value}" for key, value in members) + "}"
 
 
 def short_id(call: Call) -> str:
@@ -57,7 +74,7 @@ def short_id(call: Call) -> str:
 
 @dataclass(frozen=True)
 class JsonCall:
-    """One object that holds the name and the arguments."""
+    """One object with the name and the arguments."""
 
     template: str = '{{"name": "{name}", "arguments": {arguments}}}'
 
@@ -110,14 +127,16 @@ class TaggedCall:
         schema = schemas.get(name, {})
         members = []
         while match := cursor.take(self.parameter):
-            key, value, flag = match["key"], match["value"], match.groupdict().get("string")
+            key = match["key"]
+            value = match["value"]
+            flag = match.groupdict().get("string")
             if flag is None:
                 value = _typed(value, _types(schema.get("properties", {}).get(key), schema))
             elif flag == "true" or not _is_json(value):
                 value = dumps(value)
-            members.append(f"{dumps(key)}: {value}")
+            members.append((key, value))
         cursor.expect(self.tail)
-        return Call("", name, "{" + ", ".join(members) + "}")
+        return Call("", name, join_object(members))
 
     def write(self, call: Call) -> str:
         parameters = "".join(
@@ -143,22 +162,35 @@ def _types(node: Any, root: JsonObject, depth: int = 8) -> set[str]:
     """The JSON types that a schema names; none if it allows anything."""
     if not isinstance(node, dict) or not depth:
         return set()
-    kind = node.get("type", [])
-    found = {kind} if isinstance(kind, str) else set(kind)
-    options = [*node.get("enum", ()), *([node["const"]] if "const" in node else ())]
+    found = set(declared_types(node))
+    options = list(node.get("enum", ()))
+    if "const" in node:
+        options.append(node["const"])
     found |= {"string" if isinstance(option, str) else dumps(option) for option in options}
-    inner = [branch for key in ("anyOf", "oneOf", "allOf") for branch in node.get(key, ())]
-    if reference := re.fullmatch(r"#/([^/]+)/([^/]+)", str(node.get("$ref"))):
-        inner.append(root.get(reference[1], {}).get(reference[2]))
-    return found.union(*(_types(branch, root, depth - 1) for branch in inner))
+    branches = children(node, ("anyOf", "oneOf", "allOf"))
+    if isinstance(node.get("$ref"), str):
+        branches.append(resolve(root, node["$ref"]))
+    for branch in branches:
+        found |= _types(branch, root, depth - 1)
+    return found
 
 
 def _typed(value: str, types: set[str]) -> str:
     """A bare value as JSON. Only the schema tells 2 from "2"."""
-    literal = {"True": "true", "False": "false", "None": "null"}.get(value.strip(), value.strip())
-    if "string" in types and not (types - {"string", "null"} or (literal == "null" and "null" in types)):
+    literal = _PYTHON_CONSTANTS.get(value.strip(), value.strip())
+    if not _is_json(literal):
         return dumps(value)
-    return literal if _is_json(literal) else dumps(value)
+    if "string" in types and not types & {literal, *_types_of_literal(literal)}:
+        return dumps(value)  # text is all that it can be here, so it stays letter for letter
+    return literal
+
+
+def _types_of_literal(literal: str) -> tuple[str, ...]:
+    """The types other than string that could take this JSON text."""
+    if literal in ("true", "false"):
+        return ("boolean",)
+    by_first_character = {"n": ("null",), "[": ("array",), "{": ("object",), '"': ()}
+    return by_first_character.get(literal[0], ("integer", "number"))
 
 
 class PythonCall:
@@ -172,15 +204,17 @@ class PythonCall:
         while depth:
             bracket = cursor.expect(rf"([()])|{self._PIECE}")[1]
             depth += {"(": 1, ")": -1, None: 0}[bracket]
+        source = "f(" + cursor.text[head.end() : cursor.at]
         try:
-            node = ast.parse("f(" + cursor.text[head.end() : cursor.at], mode="eval").body
+            node = ast.parse(source, mode="eval").body
             if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name)):
                 raise ValueError("a comment hides the end of the call")
-            arguments = {each.arg: ast.literal_eval(_Constants().visit(each.value)) for each in node.keywords}
-            if node.args or None in arguments or len(arguments) < len(node.keywords):
+            lines = source.encode().splitlines()
+            arguments = {each.arg: _literal_as_json(each.value, lines) for each in node.keywords if each.arg}
+            if node.args or len(arguments) < len(node.keywords):
                 raise ValueError("each argument is named once")
-            return Call("", head[1], dumps(arguments))
-        except (SyntaxError, TypeError, MemoryError, OverflowError) as error:
+            return Call("", head[1], join_object(arguments.items()))
+        except (SyntaxError, TypeError, MemoryError, ArithmeticError) as error:
             raise ValueError("the arguments are not literals") from error
 
     def write(self, call: Call) -> str:
@@ -188,8 +222,30 @@ class PythonCall:
         return f"{call.name}({', '.join(pairs)})"
 
 
-class _Constants(ast.NodeTransformer):
-    """Models mix JSON's constants into Python."""
+def _literal_as_json(node: ast.expr, lines: list[bytes]) -> str:
+    """A Python literal as JSON. A float is copied from the source's `lines`, so that no digit is lost."""
+    match node:
+        case ast.Name(id="true" | "false" | "null" as constant):  # models mix JSON's constants into Python
+            return constant
+        case ast.Constant(value=float()):
+            written = lines[node.lineno - 1][node.col_offset : node.end_col_offset].decode()
+            return written if _is_json(written) else str(Decimal(written))
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=float())):
+            return "-" + _literal_as_json(node.operand, lines)
+        case ast.UnaryOp(op=ast.UAdd(), operand=ast.Constant(value=float())):
+            return _literal_as_json(node.operand, lines)
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return "[" + ", ".join(_literal_as_json(item, lines) for item in items) + "]"
+        case ast.Dict(keys=keys, values=values):
+            names = [_key_as_text(key, lines) for key in keys]
+            return join_object(zip(names, [_literal_as_json(value, lines) for value in values], strict=True))
+    return dumps(ast.literal_eval(node))
 
-    def visit_Name(self, node: ast.Name) -> ast.expr:
-        return ast.Constant(json.loads(node.id)) if node.id in ("true", "false", "null") else node
+
+def _key_as_text(key: ast.expr | None, lines: list[bytes]) -> str:
+    """JSON has only strings as keys, so a number or a constant is spelt out."""
+    if key is None or isinstance(key, ast.List | ast.Tuple | ast.Dict):
+        raise ValueError("a key is a string, a number or a constant")
+    if isinstance(key, ast.Constant) and isinstance(key.value, str):
+        return key.value
+    return _literal_as_json(key, lines)

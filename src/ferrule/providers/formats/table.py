@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ferrule.core.records import Call, Definition
-from ferrule.providers.codec import object_text
 from ferrule.providers.formats.syntax import JsonCall, NamedCall, PythonCall, Syntax, TaggedCall, dumps
+from ferrule.providers.rendering import object_text
 
 _DECLARATION = (
     "You can call these tools:\n<tools>\n{tools}\n</tools>\n\n"
@@ -17,34 +17,38 @@ _EXAMPLE = Call("example", "tool_name", '{"parameter_name": "value"}')
 
 @dataclass(frozen=True)
 class Format:
-    """A block is `opener`, calls, `closer`. Without `between`, each call has a block of its own."""
+    """A block is `opener`, calls, `closer`. Without `separator`, each call has a block of its own."""
 
     opener: str
     syntax: Syntax
     closer: str
     result: str  # a template over `content` and `id`
-    between: str | None = None
+    separator: str | None = None
     array: bool = False  # the calls are inside square brackets
     padding: str = ""  # written inside the opener and the closer
-    bare: str = ""  # the pattern by which a reply that begins with no opener is known for a call
+    bare_pattern: str = ""  # how a call begins, where it may open a reply without the opener
     declaration: str = _DECLARATION
     listed: bool = False  # tools are declared as one JSON array, not one to a line
-    sign: str = ""  # a pattern in this family's rendered chat template
+    template_pattern: str = ""  # found in this family's rendered chat template
 
     def declare(self, tools: Sequence[Definition]) -> str:
+        """The system text that offers these tools."""
         functions = ({"name": t.name, "description": t.description, "parameters": t.schema} for t in tools)
         entries = [{"type": "function", "function": function} for function in functions]
         text = dumps(entries) if self.listed else "\n".join(map(dumps, entries))
         return self.declaration.format(tools=text, example=self.write([_EXAMPLE]))
 
     def write(self, calls: Sequence[Call]) -> str:
+        """The calls as the model itself would write them."""
         written = [self.syntax.write(replace(call, arguments=object_text(call.arguments))) for call in calls]
-        bodies = written if self.between is None else [self.between.join(written)]
-        opener = "" if self.bare else self.opener
-        return self.padding.join(
-            f"{opener}{self.padding}{f'[{body}]' if self.array else body}{self.padding}{self.closer}"
-            for body in bodies
-        )
+        bodies = written if self.separator is None else [self.separator.join(written)]
+        opener = "" if self.bare_pattern else self.opener
+        blocks = []
+        for body in bodies:
+            if self.array:
+                body = f"[{body}]"
+            blocks.append(opener + self.padding + body + self.padding + self.closer)
+        return self.padding.join(blocks)
 
 
 _HERMES = Format(
@@ -55,9 +59,9 @@ _LLAMA = Format(
     JsonCall('{{"name": "{name}", "parameters": {arguments}}}'),
     "",
     "<tool_response>\n{content}\n</tool_response>",
-    between="; ",
-    bare=r'\{\s*(?:"type"\s*:\s*"function"\s*,\s*)?"name"\s*:\s*"[^"]*"\s*,\s*"(?:parameters|arguments)"',
-    sign=r"<\|start_header_id\|>",
+    separator="; ",
+    bare_pattern=r'\{\s*(?:"type"\s*:\s*"function"\s*,\s*)?"name"\s*:\s*"[^"]*"\s*,\s*"(?:parameters|arguments)"',
+    template_pattern=r"<\|start_header_id\|>",
 )
 _DEEPSEEK_HEAD = r"<｜tool▁call▁begin｜>(?:function<｜tool▁sep｜>)?([\w.-]+)(?:<｜tool▁sep｜>|\s*```json)"
 _DEEPSEEK_TAIL = r"(?:```\s*)?<｜tool▁call▁end｜>"
@@ -70,8 +74,8 @@ _DEEPSEEK = Format(
     ),
     "<｜tool▁calls▁end｜>",
     "<｜tool▁output▁begin｜>{content}<｜tool▁output▁end｜>",
-    between="",
-    sign="<｜User｜>",
+    separator="",
+    template_pattern="<｜User｜>",
 )
 # The system prompt that SmolLM2 was trained with, from its model card (Hugging Face, Apache-2.0).
 # It is part of the format: the model calls tools reliably only under these very words.
@@ -104,7 +108,12 @@ FORMATS = {
     ),
     "llama3": _LLAMA,
     "llama3-pythonic": replace(
-        _LLAMA, syntax=PythonCall(), between=", ", array=True, bare=r"\[\s*[\w.-]+\(", sign=""
+        _LLAMA,
+        syntax=PythonCall(),
+        separator=", ",
+        array=True,
+        bare_pattern=r"\[\s*[\w.-]+\(",
+        template_pattern="",
     ),
     "deepseek": _DEEPSEEK,
     "deepseek-v3": replace(
@@ -114,8 +123,8 @@ FORMATS = {
             _DEEPSEEK_HEAD,
             _DEEPSEEK_TAIL,
         ),
-        between="\n",
-        sign="",
+        separator="\n",
+        template_pattern="",
     ),
     "deepseek-v4": Format(
         "<｜DSML｜tool_calls>",
@@ -129,7 +138,7 @@ FORMATS = {
         ),
         "</｜DSML｜tool_calls>",
         "<tool_result>{content}</tool_result>",
-        between="\n",
+        separator="\n",
         padding="\n",
     ),
     "mistral": Format(
@@ -137,30 +146,31 @@ FORMATS = {
         NamedCall("{name}[CALL_ID]{id}[ARGS]{arguments}", r"([\w.-]+)(?:\[CALL_ID\]\w*)?\[ARGS\]"),
         "",
         "[TOOL_RESULTS]{id}[TOOL_CONTENT]{content}[/TOOL_RESULTS]",
-        sign=r"\[SYSTEM_PROMPT\]",
+        template_pattern=r"\[SYSTEM_PROMPT\]",
     ),
     "mistral-nemo": Format(
         "[TOOL_CALLS]",
         JsonCall('{{"name": "{name}", "arguments": {arguments}, "id": "{id}"}}'),
         "",
         '[TOOL_RESULTS]{{"content": {content}, "call_id": "{id}"}}[/TOOL_RESULTS]',
-        between=", ",
+        separator=", ",
         array=True,
-        sign=r"\[INST\]",
+        template_pattern=r"\[INST\]",
     ),
     "smollm2": replace(
         _HERMES,
-        between=", ",
+        separator=", ",
         array=True,
         padding="",
         declaration=_SMOLLM2_DECLARATION,
         listed=True,
-        sign="named SmolLM",
+        template_pattern="named SmolLM",
     ),
 }
 
 
 def look_up(name: str) -> Format:
+    """The format of this name. Raises ValueError, which lists the known ones."""
     if name not in FORMATS:
         raise ValueError(f"tool_format must be one of {', '.join(FORMATS)}, not {name!r}")
     return FORMATS[name]

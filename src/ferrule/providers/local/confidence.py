@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from ferrule.providers.local.engine import Piece
-from ferrule.providers.local.evidence import NUMBER, spelling
+from ferrule.providers.local.grounding import NUMBER, spelling
 
 _SURE = 2 / 3  # twice as likely as all that the model might have written instead
 _WILLING = 0.9  # probability of calling at all
@@ -30,32 +30,37 @@ class Confidence:
         text = "".join(piece for piece, _ in pieces)
         owners = [number for number, (piece, _) in enumerate(pieces) for _ in piece]
 
-        def chance(start: int, end: int) -> float:
+        def probability(start: int, end: int) -> float:
             return math.prod(pieces[number][1] for number in set(owners[start:end]))
 
         for match in _SCALAR.finditer(text):
-            found, quoted = json.loads(match["value"]), match["value"].startswith('"')
-            if not match["colon"]:
+            found = json.loads(match["value"])
+            if match["colon"]:  # it is a key
+                with suppress(ValueError):  # the list's last marks may be missing
+                    value, end = json.JSONDecoder().raw_decode(text, match.end())
+                    if isinstance(value, str | list | dict):
+                        end -= 1  # a closing mark's token says what follows
+                    self._of_argument.setdefault((found, repr(value)), probability(match.start(), end))
+            else:
                 start, end = match.span("value")
-                self._of_value.setdefault(spelling(found), chance(start + quoted, end - quoted))
-                continue
-            with suppress(ValueError):  # the list's last marks may be missing
-                value, end = json.JSONDecoder().raw_decode(text, match.end())
-                last = end - isinstance(value, str | list | dict)  # a closing mark's token says what follows
-                self._of_argument.setdefault((found, repr(value)), chance(match.start(), last))
+                if isinstance(found, str):  # leave out the quotes
+                    start += 1
+                    end -= 1
+                self._of_value.setdefault(spelling(found), probability(start, end))
 
     @property
-    def wavered(self) -> bool:
+    def nearly_declined(self) -> bool:
+        """Whether the model came close to making no call at all."""
         return self._of_calling < _WILLING
 
     def chose(self, name: str) -> bool:
-        """If it wants a tool that does not exist, the grammar gives it one that does."""
+        """Whether the model itself chose this tool. If it wants one that is not there, the grammar picks."""
         return self._of_value.get(name, 0) >= _FORCED
 
     def is_sure_of(self, values: Iterable[str]) -> bool:
-        """Of calling at all, and of all these values together."""
+        """Whether it was sure of calling at all, and of all these values together."""
         return self._of_calling * math.prod(self._of_value.get(value, 0) for value in set(values)) >= _SURE
 
     def is_sure_of_argument(self, key: str, value: Any) -> bool:
-        """Of giving this argument at all, and of its value."""
+        """Whether it was sure of giving this argument at all, and of its value."""
         return self._of_argument.get((key, repr(value)), 0) >= _SURE

@@ -17,12 +17,14 @@ _SMALL_WIDTH = 1024  # a narrower model is ruined by four bits, and is quick eno
 
 def convert(paths: Mapping[str, Path], target: Path) -> None:
     """Write the model whose FILES are at `paths` to `target`, with a progress bar on stderr."""
-    config, tokenizer, tokenizer_config = (json.loads(paths[name].read_bytes()) for name in FILES[:3])
+    config = json.loads(paths["config.json"].read_bytes())
+    tokenizer = json.loads(paths["tokenizer.json"].read_bytes())
+    tokenizer_config = json.loads(paths["tokenizer_config.json"].read_bytes())
     writer = gguf.GGUFWriter(target, "llama")
     _describe_network(writer, config)
     _describe_tokenizer(writer, config, tokenizer, tokenizer_config["chat_template"])
-    tensors = dict(_read_tensors(paths[FILES[3]], config["num_hidden_layers"]))
-    kinds = {name: _kind(name, tensor, config) for name, tensor in tensors.items()}
+    tensors = dict(_read_tensors(paths["model.safetensors"], config["num_hidden_layers"]))
+    kinds = {name: _quantisation(name, tensor, config) for name, tensor in tensors.items()}
     for name, tensor in tensors.items():
         shape = gguf.quant_shape_to_byte_shape(tensor.shape, kinds[name])
         writer.add_tensor_info(name, shape, np.dtype(np.uint8), int(np.prod(shape)), kinds[name])
@@ -81,7 +83,7 @@ def _read_tensors(path: Path, layers: int) -> Iterator[tuple[str, NDArray[np.uin
         yield name, data[start + first : start + last].view(np.uint16).reshape(entry["shape"])
 
 
-def _kind(name: str, tensor: NDArray[np.uint16], config: dict[str, Any]) -> _Kind:
+def _quantisation(name: str, tensor: NDArray[np.uint16], config: dict[str, Any]) -> _Kind:
     if tensor.ndim == 1:
         return _Kind.F32
     return _Kind.Q8_0 if name == "token_embd.weight" or config["hidden_size"] < _SMALL_WIDTH else _Kind.Q4_0

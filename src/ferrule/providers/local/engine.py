@@ -27,69 +27,78 @@ Piece = tuple[str, float]  # of a reply's text, and its probability
 
 _BATCH = 128  # prompt tokens between two chances to cancel
 _PROMPT_CACHE_MIB = 1024  # for the prefixes that a different prompt has pushed out
-_SPINS = "300"
+_SPIN_COUNT = "300"
 
 _engines: dict[tuple[Path, int, int | None], "Engine"] = {}
-_loading = threading.Lock()
+_engines_lock = threading.Lock()
 _forked = False  # from a process that had an engine
 
 
-def binding() -> ModuleType:
+def import_binding() -> ModuleType:
     """xllamacpp, with OpenMP told to sleep after a short wait.
 
     By default its threads spin for each other, and all but stop when other work takes a core. OpenMP
     reads the variable once, as it loads.
     """
-    ours = "xllamacpp" not in sys.modules and not os.environ.keys() & {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"}
-    if ours:
-        os.environ["GOMP_SPINCOUNT"] = _SPINS
+    user_has_chosen = "GOMP_SPINCOUNT" in os.environ or "OMP_WAIT_POLICY" in os.environ
+    sets_spin_count = "xllamacpp" not in sys.modules and not user_has_chosen
+    if sets_spin_count:
+        os.environ["GOMP_SPINCOUNT"] = _SPIN_COUNT
     try:
         import xllamacpp  # type: ignore[import-untyped]
     finally:
-        if ours:
+        if sets_spin_count:
             os.environ.pop("GOMP_SPINCOUNT", None)
     module: ModuleType = xllamacpp
     return module
 
 
 def shared_engine(path: Path, window: int, threads: int | None) -> "Engine":
-    with _loading:
+    """The engine for this file and these settings. The first call loads it, and blocks meanwhile."""
+    with _engines_lock:
         if (path, window, threads) not in _engines:
             _engines[path, window, threads] = Engine(path, window, threads or _useful_threads())
         return _engines[path, window, threads]
 
 
 def _useful_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
     return min(cores, max(4, cores // 2), 16)  # memory is the limit, so a core's second thread only hinders
 
 
 def _probability(event: JsonObject) -> float:
-    """Of the event's tokens, as the model saw it before any grammar was applied."""
+    """The probability of the event's tokens, as the model saw it before any grammar was applied."""
     tokens = event["choices"][0].get("logprobs", {}).get("content", ())
     return math.exp(sum(token["logprob"] for token in tokens))
 
 
 class Engine:
-    """Requests are calls into the library, one at a time. The port that it insists on is locked."""
+    """One loaded model. Requests are calls into the library, one at a time.
+
+    The library always opens a port, so that is put behind a random key.
+    """
 
     def __init__(self, path: Path, window: int, threads: int) -> None:
-        self.special = special_tokens(path)
+        self.special_tokens = special_tokens(path)
         self._busy = threading.Lock()
         self.is_open = True
         key = secrets.token_urlsafe(32)
-        params = binding().CommonParams()
+        params = import_binding().CommonParams()
         params.model.path = str(path)
         params.n_ctx = window
         params.n_batch = params.n_ubatch = _BATCH
         params.cache_ram_mib = _PROMPT_CACHE_MIB
         params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
-        params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [key]
+        params.hostnames = ["127.0.0.1"]
+        params.port = 0
+        params.api_keys = [key]
         params.n_threads_http = 1
         params.ui = params.endpoint_slots = params.warmup = False
         params.verbosity = -1
         try:
-            self._server = binding().Server(params)
+            self._server = import_binding().Server(params)
         except RuntimeError:
             causes = (
                 "it is damaged or cut short, too large for memory, or of a kind that llama.cpp does not know"
@@ -123,19 +132,19 @@ class Engine:
             body = body | {"logprobs": True, "top_logprobs": 1}
         loop = asyncio.get_running_loop()
         events: asyncio.Queue[JsonObject | None] = asyncio.Queue()
-        over = threading.Event()
+        abandoned = threading.Event()
 
         def send(event: JsonObject) -> bool:
             try:
                 loop.call_soon_threadsafe(events.put_nowait, event)
             except RuntimeError:  # the loop has closed
-                over.set()
-            return over.is_set() or not self.is_open
+                abandoned.set()
+            return abandoned.is_set() or not self.is_open
 
         def generate() -> None:
             streamed = {"stream": True, "stream_options": {"include_usage": True}, "return_progress": True}
             with self._busy:
-                if self.is_open and not over.is_set():
+                if self.is_open and not abandoned.is_set():
                     self._server.handle_chat_completions(body | streamed, send)
 
         decoder = ChatDecoder(origin)
@@ -146,7 +155,7 @@ class Engine:
                 if "error" in event:
                     raise from_body(event)
                 shown = len(decoder.pieces)
-                decoder.event(event)
+                decoder.take_event(event)
                 text = "".join(decoder.pieces[shown:])
                 if text and on_text:
                     on_text(text)
@@ -158,11 +167,11 @@ class Engine:
                 raise ModelError(f"the engine refused the request: {error}") from error
             return decoder.reply()
         finally:
-            over.set()
+            abandoned.set()
             work.cancel()
 
     def close(self) -> None:
-        """The library's threads must end before the interpreter does."""
+        """Unload the model. The library's threads must end before the interpreter does."""
         self.is_open = False
         with self._busy:
             if _forked:
@@ -183,12 +192,13 @@ def _close_all() -> None:
 
 def _after_fork() -> None:
     """The child loads an engine of its own, if it needs one."""
-    global _forked, _loading
-    _loading = threading.Lock()
+    global _forked, _engines_lock
+    _engines_lock = threading.Lock()
     if _engines:
         _forked = True
         # The library's static destructors would wait for those threads too, so the child exits before them.
-        if hasattr(libc := ctypes.CDLL(None), "on_exit"):
+        libc = ctypes.CDLL(None)
+        if hasattr(libc, "on_exit"):
             libc.on_exit(libc._exit, None)
     while _engines:
         _engines.popitem()[1].abandon()

@@ -33,8 +33,8 @@ def locate(source: str | None) -> Path:
     try:
         if _CONVERTIBLE.fullmatch(source):
             return _smollm2(source)
-        wanted = hub["repo"], hub["file"] or hub["tag"] or ""
-        return _cached(*wanted) or _download(*wanted)
+        wanted = hub["file"] or hub["tag"] or ""
+        return _cached(hub["repo"], wanted) or _download(hub["repo"], wanted)
     except (ImportError, ModelError):
         raise
     except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
@@ -97,9 +97,24 @@ def _download(repo: str, wanted: str) -> Path:
 
 def choose(names: Iterable[str], wanted: str) -> list[str]:
     """The file, or all of its shards, that a file name or a tag such as Q8_0 asks for."""
-    pattern = re.compile(rf"(?<![a-z0-9]){re.escape(wanted)}(?![a-z0-9_])" if wanted else "", re.IGNORECASE)
-    found = [name for name in names if pattern.search(name) and "mmproj" not in name]
-    found.sort(key=lambda name: (name != wanted, [tag not in name.lower() for tag in _PREFERRED], name))
-    if found and (shard := _SHARD.search(found[0])):
-        return [_SHARD.sub(rf"-{n + 1:05}-of-\2.gguf", found[0]) for n in range(int(shard[2]))]
-    return found[:1]
+    found = [name for name in names if "mmproj" not in name]  # those are image encoders
+    if wanted:
+        pattern = re.compile(rf"(?<![a-z0-9]){re.escape(wanted)}(?![a-z0-9_])", re.IGNORECASE)
+        found = [name for name in found if pattern.search(name)]
+    if not found:
+        return []
+    best = wanted if wanted in found else min(found, key=_preference)
+    shard = _SHARD.search(best)
+    if shard is None:
+        return [best]
+    stem = best[: shard.start()]
+    total = shard[2]
+    return [f"{stem}-{number:05}-of-{total}.gguf" for number in range(1, int(total) + 1)]
+
+
+def _preference(name: str) -> tuple[int, str]:
+    """Sorts the usual quantisations first, and then by name."""
+    for rank, tag in enumerate(_PREFERRED):
+        if tag in name.lower():
+            return rank, name
+    return len(_PREFERRED), name

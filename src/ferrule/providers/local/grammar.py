@@ -1,4 +1,4 @@
-"""GBNF grammars that hold a small model to the tools' schemas, and still let it decline.
+"""GBNF grammars that keep a small model to the tools' schemas, and still let it decline.
 
 Written here because the binding's converter gives a whole grammar in another language, which cannot be
 joined to others. Whatever is not understood allows any JSON, so no schema can break a grammar.
@@ -10,9 +10,10 @@ from dataclasses import replace
 from typing import Any
 
 from ferrule.core.records import Definition, JsonObject
-from ferrule.providers import schemas
+from ferrule.json_schema import declared_types
+from ferrule.providers.schemas import LLAMACPP, adapt
 
-_DIALECT = replace(schemas.LLAMACPP, refs="none")
+_DIALECT = replace(LLAMACPP, refs="none")
 # That the model declines is all that its text is needed for, so the text is kept short.
 _DECLINE = r'"<tool_call>[]</tool_call>" | [^<{] [^\n]{0,15}'
 _JSON = r"""
@@ -26,63 +27,74 @@ boolean ::= "true" | "false"
 null ::= "null"
 gap ::= (" " | "\n" " "{0,12})?
 """
-_MOST_ADDED = 4  # calls to a begun list in one step: a model that is urged on tends to repeat itself
+_MAX_ADDED = 4  # calls to a begun list in one step: a model that is urged on tends to repeat itself
 _SCALARS = ("string", "number", "integer", "boolean", "null")
 
 
-def plain(schema: JsonObject) -> JsonObject:
+def plain_schema(schema: JsonObject) -> JsonObject:
     """The schema with no references, and with what a grammar does not say moved into descriptions."""
-    return schemas.adapt(schema, _DIALECT) or {"type": "object"}
+    return adapt(schema, _DIALECT) or {"type": "object"}
 
 
-def for_calls(tools: Sequence[Definition], rest: str | None, optional: bool) -> str:
-    """A list of calls to tools with `plain` schemas. If the list is begun, `rest` ends its last call."""
+def calls_grammar(tools: Sequence[Definition], rest: str | None, optional: bool) -> str:
+    """A list of calls to tools with plain schemas. If the list is begun, `rest` ends its last call."""
     rules = _Rules()
-    heads = (_text(f'{{"name": {json.dumps(tool.name)}, "arguments": ') for tool in tools)
-    call = rules.add(
-        " | ".join(f'{head} {rules.value(tool.schema)} "}}"' for head, tool in zip(heads, tools, strict=True))
-    )
+    alternatives = []
+    for tool in tools:
+        head = _literal(f'{{"name": {json.dumps(tool.name)}, "arguments": ')
+        alternatives.append(f'{head} {rules.value(tool.schema)} "}}"')
+    call = rules.add(" | ".join(alternatives))
     more = f'("," gap {call})'
     if rest is not None:
-        return rules.grammar(
-            f'{_text(rest)} {more}{{{0 if optional else 1},{_MOST_ADDED}}} gap "]</tool_call>"'
-        )
+        fewest = 0 if optional else 1
+        return rules.grammar(f'{_literal(rest)} {more}{{{fewest},{_MAX_ADDED}}} gap "]</tool_call>"')
     calls = f'"<tool_call>[" gap {call} {more}* gap "]</tool_call>"'
     return rules.grammar(f"{calls} | {_DECLINE}" if optional else calls)
 
 
-def for_answer(schema: JsonObject) -> str:
+def answer_grammar(schema: JsonObject) -> str:
+    """One JSON value that fits a `plain_schema`."""
     rules = _Rules()
     return rules.grammar(rules.value(schema))
 
 
-def _text(text: str) -> str:
+def _literal(text: str) -> str:
     return '"' + "".join(c if c.isprintable() and c not in '"\\' else f"\\U{ord(c):08x}" for c in text) + '"'
 
 
 def _constant(value: Any) -> str:
-    return _text(json.dumps(value, ensure_ascii=False))
+    return _literal(json.dumps(value, ensure_ascii=False))
 
 
 class _Rules:
+    """The named rules of one grammar. Equal rules share a name."""
+
     def __init__(self) -> None:
         self._names: dict[str, str] = {}
 
     def grammar(self, root: str) -> str:
-        return "\n".join([f"root ::= {root}", *(f"{n} ::= {body}" for body, n in self._names.items()), _JSON])
+        """The whole grammar, with this body for its root."""
+        named = [f"{name} ::= {body}" for body, name in self._names.items()]
+        return "\n".join([f"root ::= {root}", *named, _JSON])
 
     def add(self, body: str) -> str:
+        """The name of the rule with this body."""
         return self._names.setdefault(body, f"r{len(self._names)}")
 
     def value(self, schema: Any) -> str:
         """The name of the rule for a schema."""
         if not isinstance(schema, dict):
             return "value"
-        if constants := [schema["const"]] if "const" in schema else schema.get("enum"):
-            return self.add(" | ".join(map(_constant, constants)))
-        kinds = schema.get("type") or []
-        options = [self._typed(kind, schema) for kind in (kinds if isinstance(kinds, list) else [kinds])]
-        return self.add(" | ".join(options or map(self.value, schema.get("anyOf") or [None])))
+        constants = [schema["const"]] if "const" in schema else schema.get("enum")
+        if constants:
+            alternatives = [_constant(constant) for constant in constants]
+        elif schema.get("type"):
+            alternatives = [self._typed(kind, schema) for kind in declared_types(schema)]
+        elif schema.get("anyOf"):
+            alternatives = [self.value(branch) for branch in schema["anyOf"]]
+        else:
+            alternatives = ["value"]
+        return self.add(" | ".join(alternatives))
 
     def _typed(self, kind: str, schema: JsonObject) -> str:
         if kind == "object":
@@ -94,7 +106,8 @@ class _Rules:
 
     def _object(self, schema: JsonObject) -> str:
         """The required members first, and then the others, each at most once."""
-        properties, extra = schema.get("properties", {}), schema.get("additionalProperties")
+        properties = schema.get("properties", {})
+        extra = schema.get("additionalProperties")
         members = {key: f'{_constant(key)} ": " {self.value(inner)}' for key, inner in properties.items()}
         required = [
             members.pop(key, f'{_constant(key)} ": " value')
@@ -106,6 +119,7 @@ class _Rules:
             others.append(f'{member} ("," gap {member})*')
         first = rest = '""'  # the optional members, as the object's first and as its later ones
         for member in reversed(others):
-            first, rest = self.add(f"{member} {rest} | {first}"), self.add(f'("," gap {member})? {rest}')
+            first = self.add(f"{member} {rest} | {first}")
+            rest = self.add(f'("," gap {member})? {rest}')
         inside = ' "," gap '.join(required) + f" {rest}" if required else first
         return f'"{{" gap {inside} gap "}}"'

@@ -9,6 +9,8 @@ from ferrule.core.request import Message, ToolResult, UserMessage
 
 @dataclass
 class Turn:
+    """One message of the user's and all that followed it. A step is the results of one reply."""
+
     question: str = ""
     steps: list[tuple[ToolResult, ...]] = field(default_factory=list)
     postponed: set[str] = field(default_factory=set)  # tools that the model chose before it had their input
@@ -18,10 +20,12 @@ class Turn:
 
     @property
     def results(self) -> list[ToolResult]:
+        """Every result of the turn, in order."""
         return [result for step in self.steps for result in step]
 
     @property
     def successes(self) -> list[ToolResult]:
+        """The results that are not errors."""
         return [result for result in self.results if not result.is_error]
 
     @property
@@ -37,8 +41,8 @@ class Turn:
 
 
 def turns_of(messages: Sequence[Message], origin: str) -> list[Turn]:
+    """Split a conversation at the user's messages. Plans are read only from the replies of `origin`."""
     turns = [Turn()]
-    plan: dict[str, list[str]] = {}
     for message in messages:
         turn = turns[-1]
         if isinstance(message, UserMessage):
@@ -50,9 +54,10 @@ def turns_of(messages: Sequence[Message], origin: str) -> list[Turn]:
             else:
                 turn.question = text
         elif isinstance(message, Reply):
-            plan = (message.native or {}) if message.origin == origin else {}
+            plan = message.native if message.origin == origin and message.native else {}
             turn.postponed.update(plan.get("postponed", ()))
-            turn.probes.update(call.id for call in message.calls if plan.get("probe"))
+            if plan.get("probe"):
+                turn.probes.update(call.id for call in message.calls)
             turn.answer = "" if message.calls else message.text
         else:
             turn.steps.append(message.results)

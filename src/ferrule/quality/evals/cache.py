@@ -24,7 +24,7 @@ from ferrule.journal import codec
 from ferrule.providers.services import SERVICES
 
 _TABLE = "replies_1"  # the number is the format's version
-_NOT_SETTINGS = ("_api_key", "_link", "_engine", "_codec", "_timeout", "_retries", "context_window")
+_NOT_SETTINGS = ("_api_key", "_endpoint", "_engine", "_codec", "_timeout", "_retries", "context_window")
 
 
 class Cache:

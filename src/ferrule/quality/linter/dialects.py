@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ferrule.core.records import JsonObject
+from ferrule.json_schema import subschemas
 from ferrule.providers import schemas
 from ferrule.providers.services import SERVICES
 from ferrule.quality.linter.findings import Finding
@@ -11,7 +12,6 @@ from ferrule.quality.linter.parameters import looseness
 from ferrule.quality.linter.subjects import Subject
 from ferrule.quality.words import word_set
 from ferrule.tools.definitions import closed
-from ferrule.tools.schemas import subschemas
 
 USUAL = ("anthropic", "openai", "gemini")
 _LOGIC = word_set(

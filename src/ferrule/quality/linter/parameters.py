@@ -10,10 +10,10 @@ from typing import Any
 import jsonschema_rs
 
 from ferrule.core.records import JsonObject
+from ferrule.json_schema import subschemas
 from ferrule.quality.linter.findings import Finding, quoted
 from ferrule.quality.linter.subjects import Parameter, Subject, forms_of, items_of, sentences, types_of
 from ferrule.quality.words import word_set, words
-from ferrule.tools.schemas import subschemas
 from ferrule.tools.validation import nearest
 
 _EXAMPLE = re.compile(

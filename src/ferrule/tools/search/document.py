@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ferrule.tools.schemas import subschemas
+from ferrule.json_schema import subschemas
 from ferrule.tools.tool import Tool
 
 

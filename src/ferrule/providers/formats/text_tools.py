@@ -6,11 +6,11 @@ from dataclasses import replace
 from ferrule.core.content import Image
 from ferrule.core.records import Reply, Setup
 from ferrule.core.request import Message, Model, Request, ToolResults, UserMessage
-from ferrule.providers.codec import flagged, images_of, system_with_schema
-from ferrule.providers.formats.markers import defused, restored, rewritten
+from ferrule.providers.formats.markers import escape_request, map_request, unescape_calls
 from ferrule.providers.formats.parser import Parser
 from ferrule.providers.formats.syntax import short_id
 from ferrule.providers.formats.table import FORMATS, Format, look_up
+from ferrule.providers.rendering import images_of, result_text, system_with_schema
 
 OnText = Callable[[str], None] | None
 Respond = Callable[[Request, OnText], Awaitable[Reply]]
@@ -25,13 +25,16 @@ class TextTools:
 
     @property
     def name(self) -> str:
+        """The inner model's name."""
         return self._inner.name
 
     @property
     def context_window(self) -> int:
+        """The inner model's window."""
         return self._inner.context_window
 
     async def respond(self, request: Request, on_text: OnText = None) -> Reply:
+        """Return one whole reply, with the calls that its text spells, or raise ModelError."""
         return await respond_in(self._format, self._inner.respond, request, on_text)
 
 
@@ -42,10 +45,11 @@ async def respond_in(
     on_text: OnText,
     special: frozenset[str] = frozenset(),
 ) -> Reply:
-    """Ask an open-weights model, with markers defused. Without a format, `respond` sees to the tools."""
-    request = defused(request, special)
+    """Ask an open-weights model, with markers escaped. Without a format, `respond` handles the tools."""
+    request = escape_request(request, special)
     if format is None:
-        return _without_quoted_calls(restored(await respond(request, on_text)), on_text)
+        reply = await respond(request, on_text)
+        return _without_quoted_calls(unescape_calls(reply, special), on_text)
     if not request.setup.tools:
         return await respond(_as_text(request, format), on_text)
     parser = Parser(format, {tool.name: tool.schema for tool in request.setup.tools})
@@ -54,12 +58,18 @@ async def respond_in(
         if text and on_text:
             on_text(text)
 
-    reply = await respond(_as_text(request, format), on_text and (lambda piece: show(parser.feed(piece))))
-    show(parser.feed("" if on_text else reply.text) + parser.close())
+    def on_piece(piece: str) -> None:
+        show(parser.feed(piece))
+
+    reply = await respond(_as_text(request, format), on_piece if on_text else None)
+    if not on_text:
+        parser.feed(reply.text)
+    show(parser.close())
     if parser.cut and reply.stop == "finished":
         reply = replace(reply, stop="truncated", detail="the reply ended inside a tool call")
     # A server may have parsed the format itself after all.
-    return restored(replace(reply, text=parser.text, calls=(*reply.calls, *parser.calls)))
+    reply = replace(reply, text=parser.text, calls=(*reply.calls, *parser.calls))
+    return unescape_calls(reply, special)
 
 
 def _without_quoted_calls(reply: Reply, on_text: OnText) -> Reply:
@@ -78,29 +88,33 @@ def _without_quoted_calls(reply: Reply, on_text: OnText) -> Reply:
 
 
 def _as_text(request: Request, format: Format) -> Request:
-    plain = rewritten(request, format, lambda old: _declared(old, format), lambda old: _spelled(old, format))
+    plain = map_request(
+        request, format, lambda old: _setup_as_text(old, format), lambda old: _message_as_text(old, format)
+    )
     plain = replace(plain, tool_choice="auto", only_tool=None)
     if request.tool_choice == "auto" or not request.setup.tools:
         return plain
     # Text cannot be forced, only asked for. The request stays out of the history, and so of the memo.
-    wish = f"Call {request.only_tool or 'one of the tools'} now."
-    wish = "Answer now, without calling a tool." if request.tool_choice == "none" else wish
+    if request.tool_choice == "none":
+        instruction = "Answer now, without calling a tool."
+    else:
+        instruction = f"Call {request.only_tool or 'one of the tools'} now."
     *earlier, last = plain.messages
     assert isinstance(last, UserMessage)
-    return replace(plain, messages=[*earlier, replace(last, parts=(*last.parts, wish))], memo={})
+    return replace(plain, messages=[*earlier, replace(last, parts=(*last.parts, instruction))], memo={})
 
 
-def _declared(setup: Setup, format: Format) -> Setup:
+def _setup_as_text(setup: Setup, format: Format) -> Setup:
     if not setup.tools:
         return setup
     # The output schema goes in words, since a server would enforce it on the calls too.
     return Setup(f"{system_with_schema(setup)}\n\n{format.declare(setup.tools)}".lstrip())
 
 
-def _spelled(message: Message, format: Format) -> Message:
+def _message_as_text(message: Message, format: Format) -> Message:
     if isinstance(message, ToolResults):
-        texts = (format.result.format(content=flagged(r), id=short_id(r.call)) for r in message.results)
-        parts: list[str | Image] = ["\n".join(texts), *images_of(list(message.results))]
+        texts = (format.result.format(content=result_text(r), id=short_id(r.call)) for r in message.results)
+        parts: list[str | Image] = ["\n".join(texts), *images_of(message.results)]
         return UserMessage(tuple(parts))
     if isinstance(message, Reply) and message.calls:
         return replace(message, text=f"{message.text}\n{format.write(message.calls)}".lstrip(), calls=())

@@ -1,4 +1,7 @@
-"""Cheap checks on a small model's calls. Asked, it approves of them all, but its mistakes leave traces."""
+"""Checks whether the values in a small model's calls come from the conversation.
+
+The model cannot be asked, since it approves of all its own calls. No check changes a value.
+"""
 
 import json
 import re
@@ -11,7 +14,7 @@ from pydantic_core import from_json
 
 from ferrule.core.records import Call, Definition
 from ferrule.core.request import ToolResult
-from ferrule.providers.codec import object_text
+from ferrule.providers.rendering import object_text
 
 _COMMON = frozenset(
     "a about all an and any are as at be by can do does for from get give given has have how i if in is it "  # noqa: SIM905
@@ -22,10 +25,10 @@ _NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven tw
 _TEACHING = re.compile(
     r"(?i)\b(?:such as|like|e\.g|example|format|form|pattern|must|should|expected|use|write)\b"
 )
-_MOST_CHOICES = 100
+_MAX_CHOICES = 100
 NUMBER = r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"
-PERCENTAGE = re.compile(r"(?i)(?<![\d.,])(\d+(?:\.\d+)?) ?(?:%|per ?cent)")
-CODE = re.compile(r"\b(?P<letters>[A-Za-z]+)[-_]?(?P<digits>\d+)\b")
+_PERCENTAGE = re.compile(r"(?i)(?<![\d.,])(\d+(?:\.\d+)?) ?(?:%|per ?cent)")
+_CODE = re.compile(r"\b(?P<letters>[A-Za-z]+)[-_]?(?P<digits>\d+)\b")
 _EXAMPLE = re.compile(r"(?i)\b(?:such as|like|for example|example:|e\.g\.),? \S+")
 
 
@@ -40,17 +43,18 @@ def without_examples(error: str) -> str:
     return _EXAMPLE.sub("", error)
 
 
-def misformatted(failure: ToolResult) -> tuple[str, str] | None:
+def misformatted_argument(failure: ToolResult) -> tuple[str, str] | None:
     """The name and value of the one string argument whose form an error seems to be teaching."""
     arguments = json.loads(object_text(failure.call.arguments))
     strings = [(key, value) for key, value in arguments.items() if isinstance(value, str) and words(value)]
-    named = [
-        (key, value) for key, value in strings if key in failure.text or value in failure.text
-    ] or strings
-    return named[0] if len(named) == 1 and _TEACHING.search(failure.text) else None
+    named = [(key, value) for key, value in strings if key in failure.text or value in failure.text]
+    candidates = named or strings
+    if len(candidates) == 1 and _TEACHING.search(failure.text):
+        return candidates[0]
+    return None
 
 
-def is_rewriting(old: str, new: str, failure: ToolResult, only_reads: bool) -> bool:
+def is_same_input(old: str, new: str, failure: ToolResult, only_reads: bool) -> bool:
     """Whether `new` may stand for `old`. For a tool that may write, only marks and case may differ."""
     if _squeezed(new) == _squeezed(old):
         return new != old
@@ -58,7 +62,7 @@ def is_rewriting(old: str, new: str, failure: ToolResult, only_reads: bool) -> b
     return bool(new) and only_reads and not is_example
 
 
-def values(call: Call, tool: Definition) -> list[str]:
+def input_values(call: Call, tool: Definition) -> list[str]:
     """What the model had to find for this call: its required strings and numbers, bar fixed choices."""
     arguments = json.loads(call.arguments)
     return spellings([arguments.get(key) for key in _inputs(tool)])
@@ -70,15 +74,17 @@ def spellings(value: Any) -> list[str]:
 
 
 def is_number(value: str) -> bool:
+    """Whether the text is a number as JSON writes it."""
     return re.fullmatch(NUMBER, value) is not None
 
 
 def spelling(value: str | float) -> str:
+    """A value as it would stand in a text: 5.0 is 5."""
     return str(value).removesuffix(".0")
 
 
-def fed_from(results: Sequence[ToolResult], tool: Definition, gist: str) -> Definition:
-    """A lookup with one input, held to the unused values in `results`: those in `gist`, if any are."""
+def limited_to_results(results: Sequence[ToolResult], tool: Definition, gist: str) -> Definition:
+    """A lookup with one input, limited to the unused values in `results`: those in `gist`, if any are."""
     keys, properties = _inputs(tool), tool.schema.get("properties", {})
     if len(keys) != 1 or tool.effect != "read":
         return tool
@@ -88,9 +94,9 @@ def fed_from(results: Sequence[ToolResult], tool: Definition, gist: str) -> Defi
             found += _leaves(from_json(result.text))
     used = Source(*(result.call.arguments for result in results))
     kind = {"string": str, "integer": int}.get(str(properties.get(keys[0], {}).get("type")))
-    choices = [v for v in dict.fromkeys(found) if type(v) is kind and not used.holds(str(v))]
+    choices = [v for v in dict.fromkeys(found) if type(v) is kind and not used.contains(str(v))]
     choices = [value for value in choices if str(value) in gist] or choices
-    narrowed = properties | {keys[0]: {"enum": choices[:_MOST_CHOICES]}}
+    narrowed = properties | {keys[0]: {"enum": choices[:_MAX_CHOICES]}}
     return replace(tool, schema=tool.schema | {"properties": narrowed}) if choices else tool
 
 
@@ -112,18 +118,18 @@ class Source:
 
     def __init__(self, *texts: str) -> None:
         self.text = "\n".join(texts)
-        self.fractions = {float(whole): float(f"{whole}e-2") for whole in PERCENTAGE.findall(self.text)}
+        self._fractions = {float(f"{whole}e-2") for whole in _PERCENTAGE.findall(self.text)}
         self._words = words(self.text)
         self._squeezed = _squeezed(self.text)
 
-    def holds(self, value: str) -> bool:
-        """Loosely: one shared word will do, since models complete and reformat what they copy.
+    def contains(self, value: str) -> bool:
+        """Whether the text has the value. One shared word will do, as models reformat what they copy.
 
         A code must be there whole: K840 is not Q840.
         """
-        if code := CODE.fullmatch(value):
+        if code := _CODE.fullmatch(value):
             return bool(re.search(rf"(?i)(?<![a-z]){code['letters']}[\W_]*{code['digits']}(?!\d)", self.text))
-        if is_number(value) and float(value) in self.fractions.values():
+        if is_number(value) and float(value) in self._fractions:
             return True
         whole = _squeezed(value)
         distinctive = len(whole) > 3 or not whole.isascii()
@@ -135,6 +141,7 @@ def _squeezed(text: str) -> str:
 
 
 def topic(tool: Definition) -> set[str]:
+    """The words of a tool's name and description."""
     return name_words(f"{tool.name} {tool.description}")
 
 
