@@ -83,7 +83,7 @@ def test_a_whole_reply_in_one_event_is_read_and_a_repeat_is_not():
 
 
 def test_calls_that_the_server_lost_are_not_an_empty_answer():
-    with pytest.raises(ModelError, match="holds no call"):
+    with pytest.raises(ModelError, match="has no call"):
         decode("vllm:m", framed({"choices": [{"delta": {}, "finish_reason": "tool_calls"}]}, b"[DONE]"))
 
 

@@ -118,7 +118,11 @@ class ChatDecoder(Decoder):
             if not delta and not self.pieces and not self._calls:
                 delta = choice.get("message")  # a gateway that cannot stream sends its whole reply
             if delta:
-                self._take_delta(delta)
+                text = delta.get("content")
+                if text:
+                    self.pieces.append(text if isinstance(text, str) else _text_of(text))
+                if not text or len(delta) > 1:  # most deltas are only text
+                    self._take_other_fields(delta)
             if reason := choice.get("finish_reason"):
                 if choice.get("error"):
                     raise from_body(choice)
@@ -130,13 +134,11 @@ class ChatDecoder(Decoder):
         if self._has_choice:
             self.reason = self.reason or "stop"
 
-    def _take_delta(self, delta: JsonObject) -> None:
+    def _take_other_fields(self, delta: JsonObject) -> None:
         for key, value in delta.items():
             if not value:
                 continue
-            if key == "content":
-                self.pieces.append(value if isinstance(value, str) else _text_of(value))
-            elif key == "tool_calls":
+            if key == "tool_calls":
                 for fragment in value:
                     self._take_fragment(fragment)
             elif key == "refusal" or key in _REASONING_FIELDS:
@@ -182,7 +184,7 @@ class ChatDecoder(Decoder):
             self.reason = "refusal"
             self.detail = "".join(map(str, self._texts["refusal"]))
         if self.reason == "tool_calls" and not self._calls and not self.pieces:  # the server lost them
-            self.detail = "it holds no call"
+            self.detail = "it has no call"
             return "retry"
         return super().reaction()
 

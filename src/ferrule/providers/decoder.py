@@ -115,12 +115,15 @@ class ResponseReader:
         """Take the next bytes of the response."""
         self._size += len(chunk)
         if self._framing is None:
-            _check_size(self._size, MAX_JSON_BYTES)
+            if self._size > MAX_JSON_BYTES:
+                raise _too_large(MAX_JSON_BYTES)
             self._chunks.append(chunk)
         else:
-            _check_size(self._size, MAX_STREAM_BYTES)
+            if self._size > MAX_STREAM_BYTES:
+                raise _too_large(MAX_STREAM_BYTES)
             self._decode(self._framing.feed(chunk), self.decoder.take_event)
-            _check_size(self._framing.buffered, MAX_JSON_BYTES)
+            if self._framing.buffered > MAX_JSON_BYTES:
+                raise _too_large(MAX_JSON_BYTES)
 
     def close(self) -> None:
         """Take the end of the response."""
@@ -136,7 +139,8 @@ class ResponseReader:
         for document in documents:
             if self.decoder.done or not document:
                 continue
-            _check_size(len(document), MAX_JSON_BYTES)
+            if len(document) > MAX_JSON_BYTES:
+                raise _too_large(MAX_JSON_BYTES)
             try:
                 data = from_json(document)
             except ValueError as error:
@@ -159,9 +163,8 @@ def _protocol_error(error: Exception) -> RequestError:
     return RequestError(f"the reply does not follow the protocol ({error!r}); check the base URL")
 
 
-def _check_size(size: int, limit: int) -> None:
-    if size > limit:
-        raise RequestError(f"the reply is larger than the limit of {limit:,} bytes")
+def _too_large(limit: int) -> RequestError:
+    return RequestError(f"the reply is larger than the limit of {limit:,} bytes")
 
 
 def _parse_error(document: bytes, error: ValueError) -> RequestError:

@@ -4,6 +4,7 @@ from codecs import BOM_UTF8
 from typing import Protocol
 
 _DATA_FIELD = b"data:"
+_DATA_START = len(_DATA_FIELD)
 _OTHER_FIELDS = (b"event:", b":", b"id:", b"retry:")
 
 
@@ -46,17 +47,15 @@ class ServerSentEvents:
     def feed(self, chunk: bytes) -> list[bytes]:
         events = []
         for line in self._whole_lines(chunk):
-            if not line:
+            if not line:  # the end of an event
                 if self._data:
                     events.append(b"\n".join(self._data))
                     self._data = []
                     self._data_size = 0
-                continue
-            line = line.removeprefix(BOM_UTF8)
-            if line.startswith(_DATA_FIELD):
-                self._data.append(line.removeprefix(_DATA_FIELD).lstrip())
+            elif line.startswith(_DATA_FIELD):
+                self._data.append(line[_DATA_START:].lstrip())
                 self._data_size += len(line)
-            elif line and not line.startswith(_OTHER_FIELDS):
+            elif not line.startswith(_OTHER_FIELDS):
                 self._unframed += line + b"\n"
         return events
 
@@ -66,6 +65,7 @@ class ServerSentEvents:
         return self.feed(b"\n\n\n")
 
     def _whole_lines(self, chunk: bytes) -> list[bytes]:
+        """The lines that `chunk` completes, without line endings or byte order marks."""
         if not chunk:
             return []
         if self._after_cr:  # a CRLF may be split between two chunks
@@ -78,4 +78,6 @@ class ServerSentEvents:
             lines[0] = bytes(self._partial_line) + lines[0]
             self._partial_line.clear()
         self._partial_line += rest
+        if lines and (lines[0].startswith(BOM_UTF8) or BOM_UTF8 in chunk):
+            lines = [line.removeprefix(BOM_UTF8) for line in lines]
         return lines

@@ -2,7 +2,7 @@
 
 Such a model has learnt one thing: given tools and a question, list the calls. It has no form for results,
 and reaches for the last tool that it needs with an input that it makes up. So each step is put to it as
-that one task, under a grammar, and its list is checked against what the conversation holds. When it has
+that one task, under a grammar, and its list is checked against what is in the conversation. When it has
 nothing new to call, it answers from a prompt with the results and no tools.
 
 A required value in a call is an input. It is found if the conversation has it, worked out if the model was
@@ -90,7 +90,8 @@ class GuidedStep:
 
     async def _calls(self) -> Reply | None:
         """A reply with calls, or None if it is time to answer."""
-        request, turn = self._request, self._turn
+        request = self._request
+        turn = self._turn
         if request.tool_choice == "none" or not self._tools:
             return None
         if request.tool_choice == "required":
@@ -121,7 +122,8 @@ class GuidedStep:
     async def _recover(self) -> Reply | None:
         """Let the model correct a call that failed, or else look for the input that it lacked."""
         turn = self._turn
-        if sum(any(result.is_error for result in step) for step in turn.steps) >= _MAX_FAILURES:
+        failed_steps = [step for step in turn.steps if any(result.is_error for result in step)]
+        if len(failed_steps) >= _MAX_FAILURES:
             return None
         retries = []
         for result in turn.steps[-1]:
@@ -207,9 +209,11 @@ class GuidedStep:
         made |= {_identity(with_defaults(r.call, self._tools.get(r.call.name))) for r in results}
 
         def was_refused(call: Call) -> bool:
-            inputs = input_values(call, self._tools[call.name])
-            errors = (r for r in results if r.is_error and r.call.name == call.name)
-            return any(f'"{v}"' in r.call.arguments and v in r.text for r in errors for v in inputs)
+            errors = [result for result in results if result.is_error and result.call.name == call.name]
+            for value in self._inputs(call):
+                if any(f'"{value}"' in error.call.arguments and value in error.text for error in errors):
+                    return True
+            return False
 
         distinct = {_identity(call): call for call in calls}
         return [call for key, call in distinct.items() if key not in made and not was_refused(call)]
@@ -217,13 +221,15 @@ class GuidedStep:
     def _in_order(self, calls: list[Call], may_run: Callable[[Call], bool]) -> list[Call]:
         """The calls that may run, but no write that would overtake a call which may not."""
         first = list(takewhile(may_run, calls))
-        return first + [call for call in calls[len(first) :] if call.name in self._lookups and may_run(call)]
+        later_lookups = [call for call in calls[len(first) :] if call.name in self._lookups and may_run(call)]
+        return first + later_lookups
+
+    def _inputs(self, call: Call) -> list[str]:
+        return input_values(call, self._tools[call.name])
 
     def _unfound_inputs(self, call: Call) -> list[str]:
         """The inputs that the model did not find in the conversation."""
-        return [
-            value for value in input_values(call, self._tools[call.name]) if not self._known.contains(value)
-        ]
+        return [value for value in self._inputs(call) if not self._known.contains(value)]
 
     def _is_worked_out(self, call: Call) -> bool:
         unfound = self._unfound_inputs(call)
@@ -251,22 +257,19 @@ class GuidedStep:
             return not (unasked and self._confidence.nearly_declined)
         if unasked or self._confidence.nearly_declined or (writes and any(map(is_number, unfound))):
             return False
-        return any(map(self._conversation.contains, input_values(call, self._tools[call.name])))
+        return any(map(self._conversation.contains, self._inputs(call)))
 
     def _is_plausible(self, call: Call) -> bool:
         """Whether anything ties the call to the question: an input, or a word of the tool's topic."""
         tool = self._tools[call.name]
-        inputs = input_values(call, tool)
+        inputs = self._inputs(call)
         tied = any(map(self._conversation.contains, inputs)) or self._is_worked_out(call)
         return not inputs or tied or mentions(self._turn.question, topic(tool))
 
     def _uses_new_value(self, call: Call) -> bool:
         """Whether the call takes something from the conversation that no call has been given yet."""
         used = Source(*(result.call.arguments for result in self._turn.results))
-        return any(
-            self._known.contains(v) and not used.contains(v)
-            for v in input_values(call, self._tools[call.name])
-        )
+        return any(self._known.contains(value) and not used.contains(value) for value in self._inputs(call))
 
     async def _propose(
         self, tools: list[Definition], optional: bool = True, hints: bool = True
@@ -338,7 +341,7 @@ class GuidedStep:
         texts.append("\n\n".join(parts))
         if turn.answer and turn.notices:
             texts += [turn.answer, turn.notices[-1]]
-        # These words keep it to the results, but would override what the user's unfound text says of style.
+        # These words keep it to the results, but would override what the user's own text says of style.
         prefill = _FIRST_WORDS if turn.successes and not (schema or self._system) else ""
         unshown = prefill
 
