@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from ferrule import ModelError
 from ferrule.core.records import Call
 from ferrule.providers.anthropic import AnthropicDecoder
+from ferrule.providers.framing import ServerSentEvents
 from ferrule.providers.gemini import GeminiDecoder
 from ferrule.providers.responses import ResponsesDecoder
-from ferrule.providers.sse import EventParser
 from tests.providers.offline import body_of, decode, framed, hello, split
 
 LINES = st.text("ab:{ \u2028\x85é🙂", min_size=1).map(lambda text: "x" + text)
@@ -20,11 +20,11 @@ OFFSETS = st.lists(st.integers(0, 10_000), max_size=30)
 @given(st.lists(st.lists(LINES, min_size=1, max_size=3)), st.sampled_from(["\n", "\r\n", "\r"]), OFFSETS)
 def test_events_survive_any_line_ending_and_any_split(events, newline, offsets):
     text = "".join("".join(f"data: {line}\n" for line in lines) + ": hi\nevent: e\n\n" for lines in events)
-    parser = EventParser()
+    parser = ServerSentEvents()
     chunks = split(text.replace("\n", newline).encode("utf-8-sig"), offsets)
     found = [data for chunk in chunks for data in parser.feed(chunk)] + parser.close()
     assert found == ["\n".join(lines).encode() for lines in events]
-    assert not parser.stray
+    assert not parser.unframed
 
 
 def fragment(index=None, id=None, name=None, arguments=None):
@@ -83,7 +83,7 @@ def test_a_whole_reply_in_one_event_is_read_and_a_repeat_is_not():
 
 
 def test_calls_that_the_server_lost_are_not_an_empty_answer():
-    with pytest.raises(ModelError, match="holds no call"):
+    with pytest.raises(ModelError, match="has no call"):
         decode("vllm:m", framed({"choices": [{"delta": {}, "finish_reason": "tool_calls"}]}, b"[DONE]"))
 
 

@@ -20,6 +20,7 @@ from typing_extensions import ParamSpec, TypeVar
 
 from ferrule.core import messages
 from ferrule.core.records import Definition, Effect, JsonObject
+from ferrule.json_schema import subschemas
 from ferrule.tools.context import Context
 from ferrule.tools.definitions import closed, read_definition
 from ferrule.tools.hints import return_hint
@@ -28,7 +29,6 @@ from ferrule.tools.locks import LockTemplate
 from ferrule.tools.paths import check_attribute_path, check_result_path, check_schema_path, suggestion
 from ferrule.tools.results import field_tree
 from ferrule.tools.rules import Rule, RuleFunction
-from ferrule.tools.schemas import subschemas
 from ferrule.tools.signature import Signature
 from ferrule.tools.validation import Invalid, Validator, nearest
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ferrule.core.records import JsonObject
+from ferrule.json_schema import subschemas
 from ferrule.providers import schemas
 from ferrule.providers.services import SERVICES
 from ferrule.quality.linter.findings import Finding
@@ -12,7 +13,6 @@ from ferrule.quality.linter.parameters import what_is_untyped
 from ferrule.quality.linter.subjects import Subject
 from ferrule.quality.words import word_set
 from ferrule.tools.definitions import closed
-from ferrule.tools.schemas import subschemas
 
 _DEFAULT_PROVIDERS = ("anthropic", "openai", "gemini")
 _LOGIC = word_set(

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import jsonschema_rs
 
 from ferrule.core.records import JsonObject
+from ferrule.json_schema import subschemas
 from ferrule.quality.linter.findings import Finding, quoted
 from ferrule.quality.linter.subjects import (
     Parameter,
@@ -22,7 +23,6 @@ from ferrule.quality.linter.subjects import (
     types_of,
 )
 from ferrule.quality.words import word_set, words
-from ferrule.tools.schemas import subschemas
 from ferrule.tools.validation import nearest
 
 _EXAMPLE = re.compile(

@@ -9,7 +9,7 @@ from typing import Any
 
 from ferrule.core import records as r
 from ferrule.core.content import Outside
-from ferrule.core.dispatch import DISPATCHER, searches, unwrapped
+from ferrule.core.dispatch import unwrapped
 
 _IDLE_SHARE = 0.15  # of a run's busy time: the most that one wait takes up on its axis
 _IDLE = ("held", "cut")
