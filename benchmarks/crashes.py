@@ -28,8 +28,8 @@ from pathlib import Path
 from ferrule import Agent, Context, tool
 from ferrule.core.records import Interrupted, Reply, Started
 from ferrule.core.request import ToolResults
-from ferrule.journal.keeper import Keeper
-from ferrule.runtime.gate import Gate
+from ferrule.journal.log import JournalLog
+from ferrule.runtime import opening
 from ferrule.testing import ScriptedModel, call
 
 # Where a child may die, and the latest visit to that place at which it does.
@@ -263,14 +263,16 @@ def trial(seed, most_kills, tally):
 
 def defeat(protection):
     if protection == "intent":  # a write starts before that is on disk
-        save = Keeper.save
-        Keeper.save = lambda self: (
+        save = JournalLog.flush
+        JournalLog.flush = lambda self: (
             asyncio.sleep(0) if isinstance(self.transcript.records[-1], Started) else save(self)
         )
     elif protection == "hold":  # a cut-off write simply runs again
-        Gate.recover = lambda self, state: Interrupted(state.call.id)
+        opening.after_crash = lambda transcript, state, is_idempotent: Interrupted(state.call.id)
     elif protection == "results":  # the model is asked before the results are on disk
-        Keeper.is_behind = False
+        JournalLog.is_flushed = property(
+            lambda self: not any(isinstance(r, Started) for _, r in self._unsaved)
+        )
     elif protection == "key":
         Context.idempotency_key = property(lambda self: f"{os.getpid()} {self.call_id}")
 

@@ -57,7 +57,7 @@ def paths_under(folder: str | Path, *parameters: str, relative: bool = False) ->
         paths = _values_of(values, parameters)
         return bool(paths) and all(is_allowed(path) for path in paths)
 
-    return rule
+    return _reading(rule, parameters)
 
 
 def hosts(*names: str, parameters: Iterable[str] = ()) -> ReadyRule:
@@ -83,7 +83,7 @@ def hosts(*names: str, parameters: Iterable[str] = ()) -> ReadyRule:
         links = _links_in(values, link_parameters)
         return bool(links) and all(is_allowed(link) for link in links)
 
-    return rule
+    return _reading(rule, link_parameters)
 
 
 def shown_links(*parameters: str) -> ReadyRule:
@@ -108,6 +108,12 @@ def shown_links(*parameters: str) -> ReadyRule:
         links = _links_in(values, parameters)
         return bool(links) and all(is_allowed(link, context) for link in links)
 
+    return _reading(rule, parameters)
+
+
+def _reading(rule: ReadyRule, parameters: tuple[str, ...]) -> ReadyRule:
+    """Name the parameters that the rule reads, so that a tool which lacks one refuses the rule at once."""
+    vars(rule)["parameter_paths"] = parameters
     return rule
 
 

@@ -42,6 +42,7 @@ from ferrule.runtime.ports import (
 )
 
 __all__ = [
+    "PROCESS_LOCKS",
     "Approved",
     "Call",
     "CallRunner",
@@ -62,7 +63,6 @@ __all__ = [
     "Opened",
     "Overflowed",
     "Overrides",
-    "PROCESS_LOCKS",
     "Phase",
     "Prompt",
     "Pruned",

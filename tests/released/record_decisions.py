@@ -164,7 +164,7 @@ class RandomConversation:
 
 
 def main(conversations):
-    decisions = runpy.run_path(str(ROOT / "src/ferrule/temporal/first_history.py"))["FirstDecisions"]
+    decisions = runpy.run_path(str(ROOT / "src/ferrule/temporal/first_decisions.py"))["FirstDecisions"]
     sample, seen = [], Counter()
     for seed in range(conversations):
         made = RandomConversation(seed)

@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from ferrule import Agent
-from ferrule.temporal.first_history import FirstDecisions
+from ferrule.temporal.first_decisions import FirstDecisions
 from ferrule.testing import ScriptedModel
 from tests.released.decisions import answers_to
 from tests.released.support import in_shape_of, stored

@@ -9,8 +9,8 @@ from temporalio.client import WorkflowHistory
 from temporalio.converter import DataConverter
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, WorkflowInstance
 
-from ferrule.temporal.connection import Messages
-from ferrule.temporal.desks import Desk
+from ferrule.temporal.lock_shards import LockShard
+from ferrule.temporal.payloads import Messages
 from ferrule.temporal.workflow import ConversationWorkflow
 from tests.released.support import DATA, in_shape_of, records_of, stored
 
@@ -102,7 +102,7 @@ async def test_a_conversation_replays_to_the_records_that_its_client_saw(name):
 
 @pytest.mark.parametrize("group", [group for group in GROUPS if stored(group)["locks"]])
 async def test_the_lock_workflows_replay(group):
-    replayer = Replayer(workflows=[Desk], data_converter=CONVERTER)
+    replayer = Replayer(workflows=[LockShard], data_converter=CONVERTER)
     for workflow_id, history in stored(group)["locks"].items():
         await replayer.replay_workflow(WorkflowHistory.from_json(workflow_id, history))
 

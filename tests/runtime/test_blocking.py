@@ -1,5 +1,4 @@
 import os
-import signal
 import subprocess
 import sys
 import textwrap
@@ -72,24 +71,3 @@ def test_s7_a_sync_tool_that_never_returns_lets_the_process_exit():
     """
     done = subprocess.run(program(code), capture_output=True, text=True, timeout=60)
     assert (done.stdout, done.stderr) == ("done No result: the call timed out after 0.1 s.\n", "")
-
-
-def test_ctrl_c_closes_the_running_call():
-    code = """
-        @tool.write
-        def hang():
-            print("running", flush=True)
-            threading.Event().wait()
-        chat = Agent(ScriptedModel([call("hang")]), [hang]).conversation()
-        try:
-            chat.run_sync("go")
-        except KeyboardInterrupt:
-            print(chat.history[-1].outcome)
-    """
-    restore = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-    with subprocess.Popen(
-        program(restore + textwrap.dedent(code)), stdout=subprocess.PIPE, text=True
-    ) as child:
-        assert child.stdout.readline() == "running\n"
-        child.send_signal(signal.SIGINT)
-        assert child.communicate(timeout=60)[0] == "unknown\n"

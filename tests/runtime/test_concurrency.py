@@ -10,7 +10,7 @@ from decimal import Decimal
 import pytest
 
 from ferrule import Agent, Context, ToolError, tool
-from ferrule.runtime import execution
+from ferrule.runtime.calls import execution
 from ferrule.testing import Call, ScriptedModel, call
 from tests.helpers import outcomes, run_turn, scripted
 
@@ -206,7 +206,7 @@ async def test_finished_runs_leave_nothing_behind(tmp_path):
         ScriptedModel(lambda request: turns[len(request.messages)]), [deposit], journal=tmp_path / "j"
     )
     runs = await asyncio.gather(*(agent.run("go") for _ in range(100)))
-    transcripts = [weakref.ref(run.conversation._session.transcript) for run in runs]
+    transcripts = [weakref.ref(run.conversation._log.transcript) for run in runs]
     del runs
     await asyncio.sleep(0.05)
     gc.collect()

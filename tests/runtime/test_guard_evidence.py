@@ -78,9 +78,8 @@ def random_records(chance, depth=0):
 
 def evidence_at_every_depth(transcript):
     found = [transcript.evidence]
-    for state in transcript.calls.values():
-        if state.inner:
-            found += evidence_at_every_depth(state.inner)
+    for inner in transcript.inner.values():
+        found += evidence_at_every_depth(inner)
     return found
 
 

@@ -14,10 +14,10 @@ from temporalio.converter import DataConverter
 from temporalio.worker import Replayer
 
 from ferrule import Context, tool
-from ferrule.temporal import RemoteAgent, Worker, desks
-from ferrule.temporal.connection import Messages
-from ferrule.temporal.desks import Desk
-from ferrule.temporal.driver import WorkflowDriver
+from ferrule.runtime.calls.runner import CallRunner
+from ferrule.temporal import RemoteAgent, Worker, lock_shards
+from ferrule.temporal.lock_shards import LockShard
+from ferrule.temporal.payloads import Messages
 from ferrule.temporal.workflow import ConversationWorkflow
 from tests.services import temporal_server
 from tests.temporal.support import obedient, script
@@ -28,7 +28,9 @@ RECORDINGS = Path(__file__).with_name("histories.json.gz")
 
 async def replay(kind):
     history = WorkflowHistory.from_json(*json.loads(gzip.decompress(RECORDINGS.read_bytes()))[kind])
-    await Replayer(workflows=[ConversationWorkflow, Desk], data_converter=CONVERTER).replay_workflow(history)
+    await Replayer(workflows=[ConversationWorkflow, LockShard], data_converter=CONVERTER).replay_workflow(
+        history
+    )
 
 
 @pytest.mark.parametrize("kind", ["conversation", "desk"])
@@ -37,7 +39,9 @@ async def test_a_recorded_history_replays(kind):
 
 
 async def test_a_workflow_that_behaves_differently_does_not(monkeypatch):
-    monkeypatch.setattr(WorkflowDriver, "_launch", lambda self, state: self._launched.add(state.call.id))
+    monkeypatch.setattr(
+        CallRunner, "launch", lambda self, calls: self.launched.update(s.call.id for s in calls)
+    )
     with pytest.raises(Exception, match="Nondeterminism"):
         await replay("conversation")
 
@@ -65,7 +69,10 @@ async def record(address):
             run = await chat.resume(approve=[run.pending[0].id])
         await chat.run(script(paying))
         await chat.cancel()
-        names = {"conversation": "ferrule/recorded", "desk": f"ferrule-locks/{min(desks.by_desk(('till',)))}"}
+        names = {
+            "conversation": "ferrule/recorded",
+            "desk": f"ferrule-locks/{min(lock_shards.keys_by_shard(('till',)))}",
+        }
         found = {
             kind: [name, (await client.get_workflow_handle(name).fetch_history()).to_json_dict()]
             for kind, name in names.items()

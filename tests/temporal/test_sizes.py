@@ -4,7 +4,8 @@ import pytest
 
 from ferrule import Agent, Image, tool
 from ferrule.core.records import Result
-from ferrule.temporal import ledger, sizes
+from ferrule.temporal import sizes
+from ferrule.temporal.wire import HistorySize, sizes
 from ferrule.testing import ScriptedModel, call
 from tests.helpers import scripted
 from tests.temporal.support import as_bytes, histories, obedient, script
@@ -61,7 +62,7 @@ async def test_s16_each_result_enters_history_once(workers, temporal):
 
 
 async def test_a_conversation_goes_on_across_new_histories(workers, temporal, monkeypatch):
-    monkeypatch.setattr(ledger, "_LONG", (40, 10**9, 10**9))
+    monkeypatch.setattr(sizes, "LONG_HISTORY", HistorySize(40, 10**9, 10**9))
     chat = workers.serve(obedient([text])).conversation()
     prompt = script(*[[["text", {"chars": 9}]]] * 6)
     assert len((await chat.run(prompt)).calls) == 6
@@ -72,7 +73,7 @@ async def test_a_conversation_goes_on_across_new_histories(workers, temporal, mo
 
 
 async def test_a_full_conversation_ends_and_says_why(workers, monkeypatch):
-    monkeypatch.setattr(ledger, "_FULL", (10**9, 3_000_000, 10**9))
+    monkeypatch.setattr(sizes, "FULL_HISTORY", HistorySize(10**9, 3_000_000, 10**9))
     chat = workers.serve(Agent(ScriptedModel(lambda _: call("text", chars=500_000)), [text])).conversation()
     run = await chat.run("Go.")
     assert run.status == "limit" and "store" in run.reason and len(run.calls) == 3

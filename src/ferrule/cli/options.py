@@ -99,7 +99,7 @@ Html = Annotated[
 def _check_journal_path(path: Path | None) -> Path | None:
     """Checked before any message can quote it, since a URL may hold a password."""
     if path is not None:
-        with wrong_use():
+        with as_usage_error():
             journal_path(path)
     return path
 

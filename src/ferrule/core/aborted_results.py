@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ferrule.core import messages
-from ferrule.core.calls import CallState
+from ferrule.core.calls import CallState, Phase
 from ferrule.core.records import Nested, Outcome, Record, Result
 from ferrule.core.transcript import Transcript
 
@@ -75,10 +75,17 @@ def has_unknown_write(inner: Transcript) -> bool:
 
 def writes_so_far(inner: Transcript) -> str:
     """What an inner agent has changed, for a caller who might otherwise ask for it again."""
-    lines = [state.describe() for state in inner.run.calls if state.writes and state.started]
+    lines = [state.describe() for state in inner.run.calls if state.writes and _is_listed(state)]
     if not lines:
         return ""
     return "\n".join(["", "Its writes so far:", *lines[-_LISTED_WRITES:]])
+
+
+def _is_listed(state: CallState) -> bool:
+    """Format 1 left out a call that was interrupted and never ran again. Replays must word it as it did."""
+    if state.checked and not state.checked.key:
+        return Phase.RUNNING in (state.phase, state.previous_phase) and state.phase is not Phase.HELD
+    return state.started
 
 
 def _unfinished_agent_result(transcript: Transcript, state: CallState, text: str) -> Result:

@@ -22,10 +22,15 @@ def searches(setup: Setup) -> bool:
     return any(tool.builtin and tool.name == DISPATCHER for tool in setup.tools)
 
 
-def unwrapped(call: Call, setup: Setup) -> Call:
-    """The call to the real tool. A malformed one stays a call to the dispatcher, and fails validation."""
-    if call.name != DISPATCHER or not searches(setup):
-        return call
+def real_call(call: Call, setup: Setup) -> Call:
+    """The call that the model meant: this one, unless it goes through the dispatcher."""
+    if call.name == DISPATCHER and searches(setup):
+        return unwrapped(call)
+    return call
+
+
+def unwrapped(call: Call) -> Call:
+    """The call inside a call to the dispatcher. A malformed one stays as it is, and fails validation."""
     try:
         members = _member_texts(call.arguments)
         name = json.loads(members.get("name", "null"))
@@ -37,7 +42,7 @@ def unwrapped(call: Call, setup: Setup) -> Call:
 
 
 def _member_texts(text: str) -> dict[str, str]:
-    """The text of each value of a JSON object. Encoding one anew would round numbers and hide repeated keys."""
+    """The text of each of an object's values. Encoding anew would round numbers and hide repeated keys."""
     whole = json.loads(text)
     if not isinstance(whole, dict):
         raise ValueError("not an object")

@@ -49,7 +49,9 @@ def as_tool_call(state: CallState, description: str = "", exception: BaseExcepti
         fields["holds"] = tuple(checked.holds or ())
         fields["can_remember"] = checked.can_remember
     if result := state.result:
-        fields.update(result=result.text, outcome=result.outcome, seconds=result.seconds, images=result.images)
+        fields.update(
+            result=result.text, outcome=result.outcome, seconds=result.seconds, images=result.images
+        )
     return ToolCall(
         id=state.call.id,
         name=state.call.name,

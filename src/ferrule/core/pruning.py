@@ -231,7 +231,9 @@ def _summary_request(view: View, pruned: Pruned, room: float) -> Request | None:
     request = view.request("none")
     stale = request.stale
     for candidate in (view.messages, view.after(pruned)):
-        latest_reply = max((n for n, message in enumerate(candidate) if isinstance(message, Reply)), default=0)
+        latest_reply = max(
+            (n for n, message in enumerate(candidate) if isinstance(message, Reply)), default=0
+        )
         sent = [*candidate[:latest_reply], ask]
         if view.size_with(sent) <= room:
             setup = request.setup

@@ -130,7 +130,7 @@ class Reply:
 
 @dataclass(frozen=True, slots=True)
 class Opened:
-    """A call that no model made, such as an MCP client's. It takes its place after any calls that are open."""
+    """A call that no model made, such as an MCP client's. It comes after any calls that are open."""
 
     call: Call
 

@@ -46,7 +46,9 @@ def agree(one: Any, other: Any, given: tuple[Any, ...] = ()) -> bool:
 
 def _items_agree(one: list[Any], other: list[Any], given: tuple[Any, ...]) -> bool:
     lists = [each for each in given if isinstance(each, list) and len(each) == len(one)]
-    if all(agree(first, second, tuple(rest)) for first, second, *rest in zip(one, other, *lists, strict=True)):
+    if all(
+        agree(first, second, tuple(rest)) for first, second, *rest in zip(one, other, *lists, strict=True)
+    ):
         return True
     # A set has no order, and a mail to the same people in another order is the same mail.
     return sorted(map(_canonical, one)) == sorted(map(_canonical, other))
@@ -110,7 +112,9 @@ class UnknownWrites:
         self._writes = [
             (name, earlier)
             for name, earlier in self._writes
-            if not ((name == tool or earlier.call_id == checked.after_unknown) and same_call(earlier, checked))
+            if not (
+                (name == tool or earlier.call_id == checked.after_unknown) and same_call(earlier, checked)
+            )
         ]
         # If the unknown write is another call of this turn, the model has yet to hear of it and try again.
         is_sibling = any(other is not state and other.call.id == checked.after_unknown for other in turn)

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 
 from ferrule.core import messages
 from ferrule.core.calls import CallState
-from ferrule.core.dispatch import unwrapped
+from ferrule.core.dispatch import real_call
 from ferrule.core.guard.evidence import DelegatedEvidence, Evidence
 from ferrule.core.records import (
     Approved,
@@ -173,7 +173,7 @@ class Transcript:
     def _add_reply(self, reply: Reply) -> None:
         self._require_new_ids(reply.calls)
         for call in reply.calls:
-            self._open(unwrapped(call, self.view.setup), sent=call)
+            self._open(real_call(call, self.view.setup), sent=call)
         run = self.run
         run.steps += 1
         run.usage += reply.usage

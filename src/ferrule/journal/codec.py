@@ -2,8 +2,8 @@
 
 A record is a JSON object with one key, its tag: `{"Reply": {...}}`. An image is `{"image": base64}`.
 
-Format 2 added two kinds of record and some fields, so a format 1 record is also a valid format 2 one. A tag or
-a field that is not known here is refused: it may say something that must not be ignored.
+Format 2 added two kinds of record and some fields, so a format 1 record is also a valid format 2 one. A tag
+or a field that is not known here is refused: it may say something that must not be ignored.
 """
 
 from base64 import b64decode

@@ -74,7 +74,9 @@ class JournalLog:
                 self._saved += 1
                 self._last_saved_at = at
         except ValueError as error:
-            raise JournalError(f"conversation {self._id!r} in {self._journal!r} is corrupt: {error}") from None
+            raise JournalError(
+                f"conversation {self._id!r} in {self._journal!r} is corrupt: {error}"
+            ) from None
 
     def merge(self, records: list[Record]) -> bool:
         """Take in a dump, and return whether it is further on than the journal.

@@ -42,7 +42,7 @@ _UNKNOWN_BEFORE = "The outcome of the same call, made earlier, is unknown."
 
 @dataclass(eq=False)
 class _Job:
-    """One call. `state` is checked only far enough to place it in line, so that no rule's verdict is stale."""
+    """One call. `state` is checked only enough to place it in line, so that no rule's verdict is stale."""
 
     tool: Tool
     arguments: JsonObject
@@ -54,7 +54,9 @@ class _Job:
 class Intake:
     """The options are those of `make_server`."""
 
-    def __init__(self, tools: Iterable[Tool], deps: Any, client_approves: bool, max_result_chars: int) -> None:
+    def __init__(
+        self, tools: Iterable[Tool], deps: Any, client_approves: bool, max_result_chars: int
+    ) -> None:
         self.toolbox = Toolbox(tools)
         self._deps = deps
         self._client_approves = client_approves
@@ -71,7 +73,9 @@ class Intake:
         if tool.name in self.toolbox.builtins:
             return self._read_on(tool, call)
         job = _Job(tool, arguments, _placed(tool, call), report)
-        ahead = [task for task, other in self._line.items() if job.state.checked and conflict(job.state, other)]
+        ahead = [
+            task for task, other in self._line.items() if job.state.checked and conflict(job.state, other)
+        ]
         task = asyncio.create_task(self._take_in_turn(job, ahead))
         self._line[task] = job.state
         task.add_done_callback(self._line.pop)

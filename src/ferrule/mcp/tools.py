@@ -18,13 +18,14 @@ from ferrule.secrets import mask
 from ferrule.tools.builtins import builtins
 from ferrule.tools.context import Context
 from ferrule.tools.failures import Severed
+from ferrule.tools.paths import check_schema_path
 from ferrule.tools.tool import Options, Tool, legal_name
 from ferrule.tools.validation import nearest
 
 Submit = Callable[[Coroutine[Any, Any, Any]], Awaitable[Any]]  # runs a call on the servers' own loop
 
 # For each option whose items name parameters, the pattern that finds those names.
-_NAMED_PARAMETERS = {"targets": re.compile(r"^[^.]+"), "locks": re.compile(r"(?<!\{)\{([^{}.\[:!]+)")}
+_NAMED_PARAMETERS = {"targets": re.compile(r"^.+"), "locks": re.compile(r"(?<!\{)\{([^{}\[:!]+)")}
 
 
 def make_tools(
@@ -104,12 +105,24 @@ def _make_tool(server: ServerClient, listed: types.Tool, submit: Submit) -> Tool
 
 def _applicable_options(options: dict[str, Any], listed: types.Tool) -> dict[str, Any]:
     """A server's options, less the targets and locks that name a parameter which this tool lacks."""
-    parameters = set(listed.input_schema.get("properties") or ())
     applicable = dict(options)
     for key, pattern in _NAMED_PARAMETERS.items():
         if key in options:
-            applicable[key] = [item for item in options[key] if parameters.issuperset(pattern.findall(item))]
+            applicable[key] = [
+                item
+                for item in options[key]
+                if all(_has_path(listed, path) for path in pattern.findall(item))
+            ]
     return applicable
+
+
+def _has_path(listed: types.Tool, path: str) -> bool:
+    steps = path.split(".")
+    try:
+        check_schema_path(path, steps, listed.input_schema)
+    except ValueError:
+        return False
+    return steps[0] in (listed.input_schema.get("properties") or ())
 
 
 def _check_names(config: ServerConfig, listed: list[types.Tool]) -> None:

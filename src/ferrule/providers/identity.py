@@ -22,7 +22,6 @@ _IGNORED_ATTRIBUTES = {
     "_codec",
     "_endpoint",
     "_engine",
-    "_link",
     "_retries",
     "_timeout",
     "context_window",

@@ -36,13 +36,17 @@ class _Payload(aiohttp.Payload):
 
     def __init__(self, body: Body) -> None:
         super().__init__(body, content_type="application/json")
-        self._size = len(body)
+        self._body = body
+
+    @property
+    def size(self) -> int:
+        return len(self._body)
 
     async def write(self, writer: AbstractStreamWriter) -> None:
-        await writer.write(bytes(self._value))
+        await writer.write(bytes(self._body))
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        return bytes(self._value).decode(encoding, errors)
+        return bytes(self._body).decode(encoding, errors)
 
 
 class Route:

@@ -193,7 +193,9 @@ class Agent(Generic[T]):
             is_from_dump = log.merge(dump.records)
         turn = log.transcript.turn
         copied = CopiedCalls(turn, dump.has_journal) if turn and is_from_dump else None
-        return Conversation(dump.id, ConversationConfig(self._config, tools=tools), log, self._journal, copied)
+        return Conversation(
+            dump.id, ConversationConfig(self._config, tools=tools), log, self._journal, copied
+        )
 
     def as_tool(self, **options: Unpack[Options]) -> Tool:
         """This agent as a tool for another. Give it a `description` that says what to ask of it.
@@ -237,7 +239,9 @@ def _open_journal(journal: str | os.PathLike[str] | JournalBackend | None) -> Jo
     if journal is None or isinstance(journal, JournalBackend):
         return journal
     if not isinstance(journal, str | os.PathLike):
-        raise TypeError(f"journal must be a path, a Journal or a JournalBackend, not {type(journal).__name__}")
+        raise TypeError(
+            f"journal must be a path, a Journal or a JournalBackend, not {type(journal).__name__}"
+        )
     from ferrule.journal.journal import Journal
 
     return Journal(journal)

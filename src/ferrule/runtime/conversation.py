@@ -104,7 +104,7 @@ class Conversation(Generic[T]):
     async def resume(self, *, deps: Any = None, **decisions: Unpack[Decisions]) -> "Run[T, Conversation[T]]":
         """Go on after a pause, or with no decisions after a crash, a cancel or a ModelError.
 
-        Raises ValueError, and changes nothing, if a decision cannot be applied or the run's `deps` are missing.
+        Raises ValueError, and changes nothing, if a decision cannot apply or the run's `deps` are missing.
         """
         return await self._drive(by_call(**decisions), deps)
 

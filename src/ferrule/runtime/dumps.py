@@ -33,7 +33,7 @@ class CopiedCalls:
         if journal.was_deleted(conversation_id):
             return (
                 f"conversation {conversation_id!r} has been deleted from the journal, so its held calls may "
-                "have run already. Deny them all, or send a new message: the model can then ask for them again."
+                "have run already. Deny them all, or send a new message: the model can then ask anew."
             )
         if self.had_journal:
             return (

@@ -64,7 +64,7 @@ async def record_decisions(run: RunState, checker: Checker, decisions: dict[str,
 
 
 def _run_at(run: RunState, callers: list[str]) -> RunState | None:
-    """The state of the inner agent at this path. One that has been removed since counts as having no tools."""
+    """The state of the inner agent at this path. One that has since been removed has no tools."""
     for call_id in callers:
         transcript = run.recorder.transcript
         if call_id not in transcript.inner:

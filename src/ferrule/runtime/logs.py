@@ -42,7 +42,7 @@ class MemoryLog:
 
 
 class InnerLog:
-    """The records of an agent that a call runs. They are nested in the caller's log, by `record_in_caller`."""
+    """The records of an agent that a call runs. `record_in_caller` nests them in the caller's log."""
 
     def __init__(self, caller: Log, state: CallState, record_in_caller: Callable[[Record], None]) -> None:
         self.transcript = caller.transcript.inner_of(state)

@@ -38,7 +38,9 @@ async def resume_run(
     """Record all of the decisions, or raise ValueError and record none. Then settle what a crash left."""
     recorder, transcript = run.recorder, run.recorder.transcript
     if not transcript.has_prompt:
-        raise ValueError(f"conversation {recorder.conversation_id!r} has nothing to resume: it has had no prompt")
+        raise ValueError(
+            f"conversation {recorder.conversation_id!r} has nothing to resume: it has had no prompt"
+        )
     if not transcript.run.ended:
         _require_what_it_had(run, overrides)
     await record_decisions(run, checker, decisions)

@@ -34,11 +34,11 @@ class Log(Protocol):
         ...
 
     def append(self, record: Record) -> None:
-        """Add a record to the transcript, and to what the next flush stores. An invalid one is a ValueError."""
+        """Add a record to the transcript and to the next flush. An invalid one is a ValueError."""
         ...
 
     async def flush(self) -> None:
-        """Return once every record so far would survive a crash. After a JournalError it may be called again."""
+        """Return once every record so far would survive a crash. After a JournalError, call it again."""
         ...
 
     def refresh(self) -> None:

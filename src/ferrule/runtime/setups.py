@@ -1,4 +1,4 @@
-"""Chooses the `Setup` that opens a conversation's requests. A new one empties caches, so it is kept if it can be."""
+"""Chooses the `Setup` that opens each request. A new one empties caches, so the old stays if it can."""
 
 from dataclasses import replace
 from functools import partial

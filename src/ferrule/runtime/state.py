@@ -37,7 +37,7 @@ class RunState:
         return self.caller.outermost_toolbox if self.caller else self.config.toolbox
 
     def inner(self, state: CallState, config: CallConfig, observers: Sequence[Observer] = ()) -> "RunState":
-        """For the agent that this call runs. It inherits the guard, and the `approve` function if it has none."""
+        """For the agent that this call runs. It inherits the guard, and `approve` if it has none."""
         outer = self.recorder
         log = InnerLog(outer.log, state, outer.record)
         approve = config.approve or self.config.approve

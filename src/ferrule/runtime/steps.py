@@ -128,7 +128,9 @@ class LocalSteps(LocalCallSteps):
     def _tidied(self, reply: Reply) -> Reply:
         """Servers repeat or omit ids, leak template markers into names, and send lone surrogates."""
         if not _is_possible(reply.usage):
-            raise ModelError(f"{self._agent.model.name} reported an impossible number of tokens", outage=False)
+            raise ModelError(
+                f"{self._agent.model.name} reported an impossible number of tokens", outage=False
+            )
         calls: dict[str, Call] = {}
         for call in reply.calls:
             call_id = call.id

@@ -25,6 +25,7 @@ from ferrule.core.records import Prompt
 from ferrule.core.steps import Ask, Check, next_step
 from ferrule.errors import FerruleError, ModelError
 from ferrule.runtime.config import AgentConfig
+from ferrule.runtime.decisions import Decision
 from ferrule.runtime.observers import observers_of
 from ferrule.runtime.opening import begin_run, recover_call, resume_run
 from ferrule.runtime.overrides import ConversationConfig
@@ -167,11 +168,13 @@ class Activities:
             prompt = make_prompt(command.prompt.parts, command.tool_choice, work.agent.toolbox.own)
             await begin_run(work.agent, run, prompt, overrides)
         else:
-            decisions = {**command.approvals, **command.denials}
+            decisions: dict[str, Decision] = {**command.approvals, **command.denials}
             await resume_run(work.agent, run, work.steps.checker, decisions, overrides)
         _require_fit("the prompt with the tools' definitions", work)
         traceparent = command.traceparent
-        if not traceparent and self._agent.telemetry:  # no client waits in a span, so this one marks the start
+        if (
+            not traceparent and self._agent.telemetry
+        ):  # no client waits in a span, so this one marks the start
             with invocation(self._agent.name, run.recorder.conversation_id) as traceparent:
                 pass
         return JobResult(worker=worker, traceparent=traceparent)

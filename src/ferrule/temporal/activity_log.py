@@ -89,7 +89,7 @@ class ActivityLog:
         """A job works on the transcript as it was at the job's position."""
 
     def lease(self) -> AbstractAsyncContextManager[None]:
-        """The job is the lease: the workflow takes its records only while it is the call's current attempt."""
+        """The job is the lease: the workflow takes records only from a call's current attempt."""
         return nullcontext()
 
     def emit(self, delta: Delta) -> None:
@@ -131,7 +131,9 @@ class ActivityLog:
                 large = replace(report, notes=[])  # records are taken once, but notes each time
                 await patiently(lambda: self.workflow.signal(wire.LARGE_REPORT, large))
                 report = replace(report, offset=report.offset + len(report.records), records=[])
-            may_start = await patiently(lambda: self.workflow.execute_update(wire.REPORT, report, id=update_id))
+            may_start = await patiently(
+                lambda: self.workflow.execute_update(wire.REPORT, report, id=update_id)
+            )
         except TemporalError:
             self.is_refused = True
             return False

@@ -72,15 +72,21 @@ class RemoteAgent(Generic[T]):
         self._output = None if output_type is str else OutputType(output_type)
         self._client: Client | None = None
 
-    async def run(self, prompt: PromptLike, *, tool_choice: str | Tool = "auto") -> "Run[T, RemoteConversation[T]]":
+    async def run(
+        self, prompt: PromptLike, *, tool_choice: str | Tool = "auto"
+    ) -> "Run[T, RemoteConversation[T]]":
         """One run, in a conversation that closes when the run ends."""
         return await self._one_off().run(prompt, tool_choice=tool_choice)
 
-    def run_sync(self, prompt: PromptLike, *, tool_choice: str | Tool = "auto") -> "Run[T, RemoteConversation[T]]":
+    def run_sync(
+        self, prompt: PromptLike, *, tool_choice: str | Tool = "auto"
+    ) -> "Run[T, RemoteConversation[T]]":
         """As `run`, from sync code."""
         return self._one_off().run_sync(prompt, tool_choice=tool_choice)
 
-    def stream(self, prompt: PromptLike, *, tool_choice: str | Tool = "auto") -> "Stream[Run[T, RemoteConversation[T]]]":
+    def stream(
+        self, prompt: PromptLike, *, tool_choice: str | Tool = "auto"
+    ) -> "Stream[Run[T, RemoteConversation[T]]]":
         """As `run`, but yields events as they happen, and last the Run."""
         return self._one_off().stream(prompt, tool_choice=tool_choice)
 
@@ -133,15 +139,21 @@ class RemoteConversation(Generic[T]):
         self._system = system and encodable(system)
         self._known: list[Record] = start.records
 
-    async def run(self, prompt: PromptLike, *, tool_choice: str | Tool = "auto") -> "Run[T, RemoteConversation[T]]":
+    async def run(
+        self, prompt: PromptLike, *, tool_choice: str | Tool = "auto"
+    ) -> "Run[T, RemoteConversation[T]]":
         """Send a message, and wait until the run ends or pauses."""
         return await self._follow(self._prompted(prompt, tool_choice))
 
-    def run_sync(self, prompt: PromptLike, *, tool_choice: str | Tool = "auto") -> "Run[T, RemoteConversation[T]]":
+    def run_sync(
+        self, prompt: PromptLike, *, tool_choice: str | Tool = "auto"
+    ) -> "Run[T, RemoteConversation[T]]":
         """As `run`, from sync code."""
         return wait_for(self.run(prompt, tool_choice=tool_choice))
 
-    def stream(self, prompt: PromptLike, *, tool_choice: str | Tool = "auto") -> "Stream[Run[T, RemoteConversation[T]]]":
+    def stream(
+        self, prompt: PromptLike, *, tool_choice: str | Tool = "auto"
+    ) -> "Stream[Run[T, RemoteConversation[T]]]":
         """As `run`, but yields events as they happen, and last the Run."""
         return Stream(partial(self._follow, self._prompted(prompt, tool_choice)))
 
@@ -238,7 +250,9 @@ class RemoteConversation(Generic[T]):
         async def send() -> Any:
             if not (command.prompt or self._start.records):
                 handle = client.get_workflow_handle(name)
-                return await handle.execute_update(wire.COMMAND, command, id=command.id, result_type=TranscriptPage)
+                return await handle.execute_update(
+                    wire.COMMAND, command, id=command.id, result_type=TranscriptPage
+                )
             start: WithStartWorkflowOperation[Any, Any] = WithStartWorkflowOperation(
                 CONVERSATION,
                 self._start,
@@ -250,7 +264,11 @@ class RemoteConversation(Generic[T]):
             # The SDK gives any failure to the handle too, and asyncio would report it as unread.
             asyncio.gather(start.workflow_handle(), return_exceptions=True)
             return await client.execute_update_with_start_workflow(
-                wire.COMMAND, command, start_workflow_operation=start, id=command.id, result_type=TranscriptPage
+                wire.COMMAND,
+                command,
+                start_workflow_operation=start,
+                id=command.id,
+                result_type=TranscriptPage,
             )
 
         with _unless_closed():
@@ -266,7 +284,9 @@ class RemoteConversation(Generic[T]):
             )
         return None
 
-    async def _read(self, page: TranscriptPage | None, queue: EventQueue | None, until_it_stops: bool) -> Follower:
+    async def _read(
+        self, page: TranscriptPage | None, queue: EventQueue | None, until_it_stops: bool
+    ) -> Follower:
         """Read on from `page`, or from what is known, as far as the run that is the latest now goes."""
         known = [] if queue and not page else self._known  # a follower who joins late hears the whole run
         follower = Follower(self.id, known, queue, until_it_stops)

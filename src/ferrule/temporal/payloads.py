@@ -1,4 +1,4 @@
-"""Turns ferrule's messages into Temporal's payloads, and keeps those of the lock shards from a user's codec."""
+"""Turns ferrule's messages into Temporal's payloads, and keeps the lock shards' from a user's codec."""
 
 from collections.abc import Sequence
 from functools import cache

@@ -24,7 +24,9 @@ from ferrule.temporal.wire import JobResult, Report
 class RemoteCall:
     """A `RunningCall` on Temporal."""
 
-    def __init__(self, jobs: Jobs, recorder: Recorder, state: CallState, streams: bool, on_end: OnEnd) -> None:
+    def __init__(
+        self, jobs: Jobs, recorder: Recorder, state: CallState, streams: bool, on_end: OnEnd
+    ) -> None:
         self.state = state
         self._jobs = jobs
         self._recorder = recorder
@@ -125,9 +127,13 @@ class RemoteCall:
         path, seconds = (state.call.id,), worker.timeouts.get(state.call.name)
         locks.request(path, worker.lost_after)
         with suppress(TimeoutError):
-            await workflow.wait_condition(lambda: locks.are_granted(path) or bool(state.result), timeout=seconds)
+            await workflow.wait_condition(
+                lambda: locks.are_granted(path) or bool(state.result), timeout=seconds
+            )
         if not (state.result or locks.are_granted(path)):
-            self._recorder.record(not_run_result(self._transcript, state, messages.BUSY.format(seconds=seconds)))
+            self._recorder.record(
+                not_run_result(self._transcript, state, messages.BUSY.format(seconds=seconds))
+            )
 
     async def _attempt(self, waited: float) -> bool:
         """Have a worker run the call. Returns False if the worker was lost."""
@@ -139,7 +145,9 @@ class RemoteCall:
         self._taken = 0
         self._is_void = False
         self._job.locking = [(call_id,)] if self.state.locks else []
-        handle = jobs.start("call", 1, number=self._number, call_id=call_id, waited=waited, streams=self._streams)
+        handle = jobs.start(
+            "call", 1, number=self._number, call_id=call_id, waited=waited, streams=self._streams
+        )
         try:
             result = await _outcome_of(handle)
         except ActivityError:

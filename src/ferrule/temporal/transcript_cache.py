@@ -1,4 +1,4 @@
-"""A worker's copy of a conversation's records. They come by query, which adds nothing to a history, and once."""
+"""A worker's copy of a conversation's records. Each comes once, by a query, which adds no history."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -41,4 +41,6 @@ class TranscriptCache:
             while len(self._records) < position:
                 cursor = Cursor(len(self._records))
                 page = await patiently(partial(workflow.query, wire.PAGE, cursor, result_type=TranscriptPage))
-                self._records += page.records[: position - cursor.records]  # later ones may not be durable yet
+                self._records += page.records[
+                    : position - cursor.records
+                ]  # later ones may not be durable yet

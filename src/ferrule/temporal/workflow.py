@@ -99,7 +99,7 @@ class ConversationWorkflow:
 
     @workflow.signal(name=wire.LARGE_REPORT)
     def large_report(self, report: Report) -> None:
-        """A signal, because a worker sends every update back whole, and a few large ones exceed gRPC's 4 MB."""
+        """A signal, as a worker sends every update back whole, and a few large ones exceed gRPC's 4 MB."""
         self._jobs.take(report)
 
     @workflow.signal(name=wire.LOCKS_GRANTED)
@@ -234,5 +234,3 @@ class ConversationWorkflow:
         segment.running = False
         segment.failure = failure
         self._jobs.release_unused_locks()
-
-

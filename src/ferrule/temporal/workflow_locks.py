@@ -100,7 +100,9 @@ class WorkflowLocks:
             if claim.is_released:
                 break
             visited.append(shard)
-            request = LockRequest(claim.id, shard, info.workflow_id, info.run_id, keys, claim.exclusive, grace)
+            request = LockRequest(
+                claim.id, shard, info.workflow_id, info.run_id, keys, claim.exclusive, grace
+            )
             await lock_shards.tell(LockMessage(shard, take=request))
             await workflow.wait_condition(partial(_is_past, claim, shard))
         claim.is_granted = True

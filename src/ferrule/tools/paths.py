@@ -22,8 +22,8 @@ from uuid import UUID
 from typing_extensions import is_typeddict
 
 from ferrule.core.records import JsonObject
+from ferrule.json_schema import resolve
 from ferrule.tools.hints import UNRESOLVED, alternatives, has_own_serializer
-from ferrule.tools.reading import resolve
 from ferrule.tools.validation import nearest
 
 _SCALARS = (str, bytes, int, float, type(None), Decimal, date, time, timedelta, UUID, PurePath)

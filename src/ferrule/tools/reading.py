@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from functools import cached_property
 from typing import Any, NoReturn
-from urllib.parse import unquote
 
 from ferrule.core.records import JsonObject
+from ferrule.json_schema import resolve
 
 MAX_CHARS = 16_000_000
 MAX_DEPTH = 64
@@ -117,19 +117,6 @@ class Shape:
         else:
             for member in members:
                 yield from self._flatten(member, seen)
-
-
-def resolve(root: Any, reference: str) -> Any:
-    """The schema at a `#/...` pointer; for any other reference, one that allows everything."""
-    if reference != "#" and not reference.startswith("#/"):
-        return True
-    try:
-        for step in reference.split("/")[1:]:
-            key = unquote(step).replace("~1", "/").replace("~0", "~")
-            root = root[int(key) if isinstance(root, list) else key]
-    except (LookupError, TypeError, ValueError):
-        return True
-    return root
 
 
 def _types_of(option: JsonObject) -> list[str]:

@@ -10,7 +10,6 @@ import copy
 import functools
 import inspect
 import re
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from hashlib import blake2b
 from typing import Any, Concatenate, Generic, NoReturn, TypedDict, Unpack, get_args, overload

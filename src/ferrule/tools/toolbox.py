@@ -60,7 +60,7 @@ class Toolbox:
         return tuple(replace(each.definition, builtin=True) for each in self.builtins.values())
 
     def listing(self, names: Iterable[str]) -> tuple[Definition, ...]:
-        """The definitions of those of the named tools that exist, and of the built-in ones if there are any."""
+        """The definitions of the named tools that exist, and the built-in ones. No tools means none."""
         if not self.own:
             return ()
         own = (self.definitions[name] for name in dict.fromkeys(names) if name in self.definitions)

@@ -12,7 +12,8 @@ from jsonschema_rs import ValidationErrorKind as Kind
 from pydantic_core import ValidationError, to_json
 
 from ferrule.core.records import JsonObject
-from ferrule.tools.reading import BadJson, Shape, resolve
+from ferrule.json_schema import resolve
+from ferrule.tools.reading import BadJson, Shape
 
 _MOST_PROBLEMS = 8
 _MOST_CHOICES = 40

@@ -17,12 +17,12 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from ferrule.core import messages
+from ferrule.core.calls import CallState
 from ferrule.core.content import Outside
 from ferrule.core.guard import links, private
 from ferrule.core.guard.parsed import ParsedArguments, ParsedResult, Target
 from ferrule.core.guard.text_matching import letters_and_digits, subject_nouns
 from ferrule.core.records import JsonObject, Prompt, Result, Setup
-from ferrule.core.calls import CallState
 
 PROMPT = "the prompt"  # the source of an `Outside` part
 

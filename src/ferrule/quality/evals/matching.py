@@ -14,9 +14,9 @@ from itertools import chain, repeat
 from typing import Any
 
 from ferrule.core.records import JsonObject
+from ferrule.json_schema import resolve
 from ferrule.quality.display import shortened
 from ferrule.quality.evals.case import Attempt
-from ferrule.tools.reading import resolve
 from ferrule.tools.validation import Invalid, Validator, nearest
 
 Test = Callable[[Any], bool]

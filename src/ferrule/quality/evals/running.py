@@ -151,7 +151,9 @@ class _Trials:
 
     def _make_agent(self, tools: tuple[Tool, ...], own_system: str) -> AgentConfig:
         system = "\n\n".join(filter(None, (self.system, own_system)))
-        return Agent(self.model, tools, system=system, instructions=self.instructions, tool_search=False).config
+        return Agent(
+            self.model, tools, system=system, instructions=self.instructions, tool_search=False
+        ).config
 
     def _failed(self, error: ModelError) -> Trial:
         if not error.overflow:  # which is the case's own fault

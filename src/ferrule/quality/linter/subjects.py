@@ -14,9 +14,9 @@ from typing import Any
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 
 from ferrule.core.records import Effect, JsonObject
+from ferrule.json_schema import resolve
 from ferrule.quality.definitions import RawDefinition
 from ferrule.quality.words import FILLERS, VERB_KINDS, Name, as_verb, split_name, words
-from ferrule.tools.reading import resolve
 from ferrule.tools.tool import Tool
 
 MAX_NESTING = 32  # objects within objects that the rules look into

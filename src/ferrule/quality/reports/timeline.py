@@ -9,7 +9,8 @@ from typing import Any
 
 from ferrule.core import records as r
 from ferrule.core.content import Outside
-from ferrule.core.dispatch import unwrapped
+from ferrule.core.dispatch import real_call
+from ferrule.core.view import NO_SETUP
 
 _IDLE_SHARE = 0.15  # of a run's busy time: the most that one wait takes up on its axis
 _IDLE = ("held", "cut")
@@ -128,7 +129,7 @@ class _Lane:
     last: float
     depth: int = 0
     steps: int = 0
-    setup: r.Setup | None = None
+    setup: r.Setup = NO_SETUP
     calls: dict[str, Row] = field(default_factory=dict)
     inner: dict[str, "_Lane"] = field(default_factory=dict)
     rows: list[Row] = field(default_factory=list)
@@ -177,8 +178,7 @@ class Timeline:
                     row.step = lane.steps = lane.steps + 1
                     self.models[record.model or record.origin] = None
                     for call in record.calls:
-                        wrapped = call.name == DISPATCHER and lane.setup and searches(lane.setup)
-                        lane.calls[call.id] = Row(unwrapped(call) if wrapped else call, lane.depth)
+                        lane.calls[call.id] = Row(real_call(call, lane.setup), lane.depth)
                         lane.rows.append(lane.calls[call.id])
                 case r.Setup():
                     lane.setup = record

@@ -53,7 +53,9 @@ class Checker:
         self._transcript = run.recorder.transcript
         self._valid: dict[str, _Valid] = {}
 
-    async def check(self, state: CallState, text: str, proposed: JsonObject | None = None) -> Checked | Result:
+    async def check(
+        self, state: CallState, text: str, proposed: JsonObject | None = None
+    ) -> Checked | Result:
         """Judge `text` as the call's arguments. The caller records the verdict."""
         tool = self._toolbox.by_name.get(state.call.name)
         if tool is None:
@@ -153,7 +155,9 @@ class Checker:
         # A write that has ended since may have changed what a rule reads.
         return not valid.tool.has_rules or valid.writes_before == self._transcript.writes_finished
 
-    async def _check_again(self, state: CallState, arguments: JsonObject, proposed: JsonObject | None) -> None:
+    async def _check_again(
+        self, state: CallState, arguments: JsonObject, proposed: JsonObject | None
+    ) -> None:
         before = state.checked
         assert before is not None
         verdict = await self.check(state, to_json(arguments).decode(), proposed)
@@ -162,7 +166,9 @@ class Checker:
         record: Record | None = verdict
         if isinstance(verdict, Checked) and verdict.arguments == before.arguments:
             record = self._news_in(self._valid[state.call.id], before, verdict)
-        elif isinstance(verdict, Checked) and verdict.holds and state.approved and before.proposed is not None:
+        elif (
+            isinstance(verdict, Checked) and verdict.holds and state.approved and before.proposed is not None
+        ):
             record = not_run_result(self._transcript, state, messages.UNSTEADY)  # asking might never end
         if record:
             self._run.recorder.record(record)
@@ -246,7 +252,7 @@ class Checker:
         return reason
 
     def _grant_for(self, tool: Tool) -> Grant:
-        """What people have let through for this tool. Another agent's tool of the same name does not count."""
+        """What people have let through for this tool, and not for another agent's tool of the same name."""
         total = Grant()
         for agents, grant in self._transcript.grants.get(tool.name, {}).items():
             granted_tool = find_tool(self._run.outermost_toolbox, agents, tool.name)

@@ -63,7 +63,7 @@ class Caller:
 
 
 class Execution:
-    """A `RunningCall` in this process. It starts at once. `waited` seconds of its timeout are already gone."""
+    """A `RunningCall` in this process, which starts at once. `waited` seconds of its timeout are gone."""
 
     def __init__(
         self, run: RunState, checker: Checker, state: CallState, on_end: OnEnd, waited: float = 0.0
@@ -289,7 +289,7 @@ class Execution:
         return _unless_exception(await read_lazy_parts_async(value, self._context))
 
     def _invoke_on_thread(self, values: Values) -> "asyncio.Future[Any]":
-        """A thread cannot be stopped, so a write's keeps its locks until it ends. A read's result is dropped."""
+        """A thread cannot be stopped, so that of a write keeps its locks until it ends."""
         claim = self._claim if self.state.writes else None
         write = self._write
 

@@ -82,7 +82,7 @@ class CallRunner:
         max_result_chars: int = 30_000,
         emit: Callable[[Delta], None] | None = None,
     ) -> "CallRunner":
-        """A runner for `call`, with its records in memory. `emit` hears progress; the rest is as for Agent."""
+        """A runner for `call`, with records in memory. `emit` hears progress; the rest is as for Agent."""
         config = CallConfig(Toolbox(tools), approve, hook, guard, max_result_chars)
         recorder = Recorder(MemoryLog(), os.urandom(8).hex(), default_observers(), config.toolbox)
         return CallRunner(recorder, LocalCallSteps(RunState(config, recorder, deps=deps, emit=emit)))

@@ -22,7 +22,12 @@ _PLAIN_TYPES = frozenset({str, int, bool})
 
 
 def checked_record(
-    call_id: str, tool: Tool, arguments: JsonObject, values: Values, key: str, proposed: JsonObject | None = None
+    call_id: str,
+    tool: Tool,
+    arguments: JsonObject,
+    values: Values,
+    key: str,
+    proposed: JsonObject | None = None,
 ) -> Checked:
     """The record of a valid call, before any rule has been applied. Raises Invalid for too many locks."""
     locks = tool.lock_names(values)
@@ -58,7 +63,9 @@ def values_as_json(tool: Tool, arguments: JsonObject, values: Values) -> JsonObj
             shown[name] = value
             continue
         try:
-            shown[name] = _with_omitted(to_jsonable_python(value, inf_nan_mode="strings"), arguments.get(name))
+            shown[name] = _with_omitted(
+                to_jsonable_python(value, inf_nan_mode="strings"), arguments.get(name)
+            )
         except ValueError:
             if name in arguments:
                 shown[name] = arguments[name]
@@ -145,7 +152,7 @@ def _pin(given: Any, now: Any, wanted: Any) -> Any:
 
 
 def _with_recorded_stamps(tool: Tool, checked: Checked, fresh: Values, wanted: JsonObject) -> Values:
-    """A validator that adds a time or a random id never gives the same value twice, so take the recorded one."""
+    """A validator that adds a time or a random id never gives a value twice, so take the recorded one."""
     again = tool.convert(checked.arguments)
     stamped = dict(fresh)
     for (name, value), schema_name in zip(fresh.items(), tool.by_schema_name(fresh), strict=True):

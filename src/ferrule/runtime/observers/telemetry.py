@@ -58,7 +58,7 @@ class _CurrentSpan:
 
 
 class TelemetryObserver:
-    """Follows one run until it ends or pauses. Exceptions go on spans by type only, as text may hold secrets."""
+    """Follows one run until it ends or pauses. Spans get an exception's type, never its text."""
 
     def __init__(self, agent: AgentConfig) -> None:
         self._agent = agent
@@ -85,7 +85,7 @@ class TelemetryObserver:
                 self._end_request(event)
             case Recorded(record=Started(call_id)):
                 span = self._calls[call_id] = self._call_span(event.transcript.calls[call_id])
-                # This is the call's own task, so the tool's spans nest under it, and the context ends with it.
+                # This is the call's own task, so the tool's spans nest under it and the context ends with it.
                 context.attach(trace.set_span_in_context(span))
             case Recorded(record=Result() as result):
                 self._end_call(event, result)
@@ -136,7 +136,9 @@ class TelemetryObserver:
         seconds.record(time.perf_counter() - request.began, attributes)
 
     def _end_call(self, event: Recorded, result: Result) -> None:
-        span = self._calls.pop(result.call_id, None) or self._call_span(event.transcript.calls[result.call_id])
+        span = self._calls.pop(result.call_id, None) or self._call_span(
+            event.transcript.calls[result.call_id]
+        )
         if result.outcome != "ok":
             error = event.call.exception if event.call else None
             _fail(span, type(error).__name__ if error else result.outcome)
