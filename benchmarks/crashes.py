@@ -268,7 +268,7 @@ def defeat(protection):
             asyncio.sleep(0) if isinstance(self.transcript.records[-1], Started) else save(self)
         )
     elif protection == "hold":  # a cut-off write simply runs again
-        opening.after_crash = lambda transcript, state, is_idempotent: Interrupted(state.call.id)
+        opening.after_crash = lambda state, is_idempotent: Interrupted(state.call.id)
     elif protection == "results":  # the model is asked before the results are on disk
         JournalLog.is_flushed = property(
             lambda self: not any(isinstance(r, Started) for _, r in self._unsaved)

@@ -71,7 +71,7 @@ def test_a_pipe_pauses_and_prints_the_command_that_goes_on(mock, tmp_path):
     assert (tmp_path / "sent").read_text() == "a\n"
     (listed,) = json.loads(ferrule("runs --json").stdout)
     assert "send was approved" in ferrule(f"show {listed['id']}").stdout
-    assert json.loads(ferrule(f"show {listed['id']} --json").stdout)["version"] == 1
+    assert json.loads(ferrule(f"show {listed['id']} --json").stdout)["version"] == 2
     assert "no conversation 'nothing'" in ferrule(f"delete {listed['id']} nothing").stderr
     assert ferrule("delete --older-than 0").stdout == "Deleted 1 conversation.\n"
 

@@ -72,13 +72,13 @@ def test_everything_comes_back_from_the_journal_and_from_a_dump(path, pay):
         assert again.pending == chat.pending and again.pending[0].holds == ("approval", "guard")
 
 
-def test_a_reopened_conversation_keeps_its_system_text_but_follows_the_tools(path, pay):
+def test_a_reopened_conversation_follows_its_agents_system_text_and_tools(path, pay):
     scripted([], system="Monday", journal=path).conversation("t").run_sync("one")
-    for tools, stale in (([], 0), ([pay], 4)):
-        agent = scripted(tools, system="Tuesday", journal=path)
+    for system, tools, stale in (("Monday", [], 0), ("Tuesday", [], 4), ("Tuesday", [pay], 6)):
+        agent = scripted(tools, system=system, journal=path)
         agent.conversation("t").run_sync("more")
         (request,) = agent.model.requests
-        assert request.setup.system.endswith("Monday") and request.stale == stale
+        assert request.setup.system.endswith(system) and request.stale == stale
     assert request.setup.tools[0].name == "pay"
 
 

@@ -99,7 +99,7 @@ def test_a_new_message_closes_held_calls(pay, paid):
     chat = agent.run_sync("go").conversation
     assert chat.run_sync("never mind").output == "done" and not chat.pending
     assert agent.model.requests[-1].messages[2].results[0].text.startswith("Not run")
-    with pytest.raises(ValueError, match="too late.*new message"):
+    with pytest.raises(ValueError, match=r"too late.*new message"):
         chat.resume_sync(approve=["a"])
     assert not paid
 

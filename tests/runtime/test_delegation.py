@@ -77,7 +77,7 @@ def test_a_new_message_closes_the_inner_call_too(pay, send, done):
     chat = agent.run_sync("go").conversation
     chat.run_sync("never mind")
     assert '"to": "a"' in agent.model.requests[-1].messages[2].results[0].text
-    with pytest.raises(ValueError, match="too late.*new message"):
+    with pytest.raises(ValueError, match=r"too late.*new message"):
         chat.resume_sync(approve=["ask/p"])
     assert done == ["a"]
 

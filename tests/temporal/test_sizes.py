@@ -5,7 +5,7 @@ import pytest
 from ferrule import Agent, Image, tool
 from ferrule.core.records import Result
 from ferrule.temporal import sizes
-from ferrule.temporal.wire import HistorySize, sizes
+from ferrule.temporal.wire import HistorySize
 from ferrule.testing import ScriptedModel, call
 from tests.helpers import scripted
 from tests.temporal.support import as_bytes, histories, obedient, script

@@ -53,7 +53,7 @@ def show(
     if as_json:
         from pydantic_core import from_json
 
-        print_json(from_json(codec.dump(conversation, transcript.records)))
+        print_json(from_json(codec.dump(conversation, transcript.records, has_journal=True)))
     elif not html:
         print_transcript(transcript)
 

@@ -27,7 +27,7 @@ def print_transcript(transcript: Transcript) -> None:
             case Approved(call_id, edited):
                 verb = "edited and approved" if edited else "approved"
                 trace.note(f"  {transcript.calls[call_id].call.name} was {verb}")
-            case Interrupted(call_id) if call_id not in transcript.inner:  # an inner agent may just pause
+            case Interrupted(call_id) if not transcript.calls[call_id].inner:  # an inner agent may just pause
                 trace.note(f"  {transcript.calls[call_id].call.name} was cut off by a crash", "yellow")
             case Result(call_id):
                 trace.ended(as_tool_call(transcript.calls[call_id]), whole=True)

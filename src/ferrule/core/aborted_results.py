@@ -19,7 +19,7 @@ def not_run_result(
 ) -> Result:
     """For a call that will not start. Before a crash or a pause, it may have started once already."""
     call_id = state.call.id
-    if call_id in transcript.inner:
+    if state.inner:
         return _unfinished_agent_result(transcript, state, f"Not finished: {reason}")
     if state.interruptions and state.writes:
         unknown = messages.UNKNOWN.format(cause=messages.CRASH)
@@ -34,7 +34,7 @@ def aborted_result(
     call_id = state.call.id
     if not state.is_running:
         return not_run_result(transcript, state, reason)
-    if call_id in transcript.inner:
+    if state.inner:
         return _unfinished_agent_result(transcript, state, f"Stopped: {cause}.")
     if state.writes:
         return Result(call_id, messages.UNKNOWN.format(cause=cause), "unknown", seconds=seconds)

@@ -17,6 +17,7 @@ rule, and a record that it does not list is refused. When a CLEARED call may sta
 import json
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Protocol
 
 from ferrule.core.records import Approved, Call, CallRecord, Checked, Interrupted, Result, Started
 
@@ -71,9 +72,18 @@ TRANSITIONS: dict[Phase, dict[Transition, Phase]] = {
 }
 
 
+class InnerRun(Protocol):
+    """What a call knows of the agent that it runs. `Transcript.inner` has all of that agent's transcript."""
+
+    @property
+    def open_calls(self) -> "list[CallState]":
+        """That agent's calls that have no result yet."""
+        ...
+
+
 @dataclass(slots=True, eq=False)
 class CallState:
-    """All that the records say of one call. Only `apply` changes it."""
+    """All that the records say of one call."""
 
     call: Call
     sent: Call | None  # as the model wrote it, which may be through the dispatcher; None if no model did
@@ -87,6 +97,7 @@ class CallState:
     edited: bool = False
     interruptions: int = 0
     started: bool = False  # at any time, be it before a crash or a pause
+    inner: InnerRun | None = None  # where the tool is an agent, once that has begun
 
     def apply(self, record: CallRecord) -> None:
         """Take in a record about this call. Raises ValueError if its phase does not allow that."""
@@ -139,6 +150,13 @@ class CallState:
         if self.checked is not None:
             return self.checked.effect != "read"
         return self.result is not None and self.result.blocks_writes
+
+    @property
+    def may_be_writing(self) -> bool:
+        """Of an open call: whether it is a write that has started, or runs an agent that has one open."""
+        if self.inner:
+            return any(state.may_be_writing for state in self.inner.open_calls)
+        return self.writes and self.started
 
     @property
     def locks(self) -> tuple[str, ...]:

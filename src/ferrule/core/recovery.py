@@ -35,7 +35,7 @@ def held_calls(transcript: Transcript, callers: tuple[str, ...] = ()) -> Iterato
     for state in transcript.open_calls:
         if state.is_held:
             yield HeldCall(callers, transcript, state)
-        elif state.call.id in transcript.inner:
+        elif state.inner:
             yield from held_calls(transcript.inner[state.call.id], (*callers, state.call.id))
 
 
@@ -64,13 +64,13 @@ def status_of(transcript: Transcript) -> str:
     return "paused" if is_paused(transcript) else "running"
 
 
-def after_crash(transcript: Transcript, state: CallState, is_idempotent: bool) -> Interrupted:
+def after_crash(state: CallState, is_idempotent: bool) -> Interrupted:
     """What becomes of a call that was running when its process ended: it runs again, or it is held.
 
     `is_idempotent` is what its tool declares today. It must also have done so when the call started.
     """
     was_idempotent = state.checked is not None and state.checked.idempotent is not False
-    runs_an_agent = state.call.id in transcript.inner  # which recovers its own calls when it goes on
+    runs_an_agent = state.inner is not None  # which recovers its own calls when it goes on
     if not state.writes or runs_an_agent or (is_idempotent and was_idempotent):
         return Interrupted(state.call.id)
     return Interrupted(state.call.id, hold=_DECIDE_ON_RERUN)

@@ -112,8 +112,8 @@ class Transcript:
 
     def inner_of(self, state: CallState) -> "Transcript":
         """The transcript of the agent that this call runs. It is begun if there is none."""
-        if state.call.id not in self.inner:
-            self.inner[state.call.id] = Transcript(caller=self, tool=state.call.name)
+        if state.inner is None:
+            state.inner = self.inner[state.call.id] = Transcript(caller=self, tool=state.call.name)
         return self.inner[state.call.id]
 
     def append(self, record: Record) -> None:
@@ -217,15 +217,14 @@ class Transcript:
             self.writes_finished += 1
         if result.outcome == "unknown":
             self.unknown_writes.add(state)
-        if result.call_id in self.inner:
-            self.inner[result.call_id]._note_abandoned_writes()
+        self._note_abandoned_writes(state)
 
-    def _note_abandoned_writes(self) -> None:
+    def _note_abandoned_writes(self, caller: CallState) -> None:
         """In format 1, a call to an agent could finish and leave that agent's writes without a result."""
-        for state in self.open_calls:
-            if state.call.id in self.inner:
-                self.inner[state.call.id]._note_abandoned_writes()
-            elif state.started and state.writes:
+        for state in caller.inner.open_calls if caller.inner else ():
+            if state.inner:
+                self._note_abandoned_writes(state)
+            elif state.may_be_writing:
                 self.unknown_writes.add(state)
 
     def _remember(self, state: CallState, approval: Approved) -> None:

@@ -108,8 +108,8 @@ def same(one: Record, other: Record) -> bool:
     return first == second or bool(from_json(first) == from_json(second))
 
 
-def dump(conversation_id: str, history: Iterable[Record], has_journal: bool = True) -> str:
-    """A conversation as JSON text, for `load`."""
+def dump(conversation_id: str, history: Iterable[Record], has_journal: bool = False) -> str:
+    """A conversation as JSON text, for `load`. See `Dump` for `has_journal`."""
     head = {"format": _FORMAT, "version": DUMP_VERSION, "id": conversation_id, "has_journal": has_journal}
     open_head = to_json(head).removesuffix(b"}")
     return (open_head + b',"records":[' + b",".join(map(encode, history)) + b"]}").decode()

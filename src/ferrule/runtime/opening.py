@@ -63,10 +63,9 @@ def recover(run: RunState) -> None:
 
 def recover_call(run: RunState, call_id: str) -> None:
     """As `recover`, for one call."""
-    transcript = run.recorder.transcript
-    state = transcript.calls[call_id]
+    state = run.recorder.transcript.calls[call_id]
     tool = run.config.toolbox.by_name.get(state.call.name)
-    run.recorder.record(after_crash(transcript, state, is_idempotent=tool is not None and tool.idempotent))
+    run.recorder.record(after_crash(state, is_idempotent=tool is not None and tool.idempotent))
 
 
 def _require_what_it_had(run: RunState, overrides: Overrides) -> None:

@@ -64,7 +64,7 @@ def _interrupt(execution: Execution, log: ActivityLog) -> None:
     state = execution.state
     if state.result:
         return
-    runs_an_agent = state.call.id in log.transcript.inner
+    runs_an_agent = state.inner is not None
     if runs_an_agent and not _is_shutting_down():
         execution.drain()
         return

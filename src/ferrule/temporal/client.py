@@ -201,7 +201,7 @@ class RemoteConversation(Generic[T]):
 
     async def dump(self) -> str:
         """The conversation as JSON text, for `load` here or on an `Agent`."""
-        return codec.dump(self.id, await self.history())
+        return codec.dump(self.id, await self.history(), has_journal=True)
 
     def _prompted(self, prompt: PromptLike, tool_choice: str | Tool) -> Command:
         choice = tool_choice.name if isinstance(tool_choice, Tool) else tool_choice

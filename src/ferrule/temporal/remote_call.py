@@ -54,12 +54,8 @@ class RemoteCall:
     def drain(self) -> None:
         """See `RunningCall.drain`."""
         self._is_draining = True
-        if self._runs_an_agent:
+        if self.state.inner:
             self.task.cancel()  # the worker drains the inner agent, which then gives its result
-
-    @property
-    def _runs_an_agent(self) -> bool:
-        return self.state.call.id in self._transcript.inner
 
     @property
     def _may_start(self) -> bool:
@@ -115,8 +111,8 @@ class RemoteCall:
             self._recorder.record(not_run_result(self._transcript, state, f"{LOST}.", "error"))
 
     async def _recover(self) -> None:
-        if self._runs_an_agent:  # what follows does not depend on its tool, so no worker need be asked
-            self._recorder.record(after_crash(self._transcript, self.state, is_idempotent=False))
+        if self.state.inner:  # what follows does not depend on its tool, so no worker need be asked
+            self._recorder.record(after_crash(self.state, is_idempotent=False))
         else:
             result = await self._jobs.do("recover", call_id=self.state.call.id)
             self._recorder.record(result.report.records[0])

@@ -46,7 +46,7 @@ class WorkflowLocks:
 
     def request(self, path: CallPath, grace: float) -> None:
         """Begin to take the locks that the call now names, unless that is done. See `LockRequest.grace`."""
-        _, state = self._calls_along(path)[-1]
+        state = self._calls_along(path)[-1]
         before = self._claims.get(path)
         if before and (before.names, before.exclusive) == (state.locks, state.writes):
             return
@@ -68,15 +68,15 @@ class WorkflowLocks:
         """Keeps the claims in use, and those of writes whose fate a person has yet to decide."""
         for path, claim in list(self._claims.items()):
             calls = self._calls_along(path)
-            is_open = not any(state.result for _, state in calls)
-            if not is_in_use(path, claim.state) and not (is_open and _may_be_writing(*calls[-1])):
+            is_open = not any(state.result for state in calls)
+            if not is_in_use(path, claim.state) and not (is_open and claim.state.may_be_writing):
                 self._claims.pop(path).is_released = True
 
-    def _calls_along(self, path: CallPath) -> list[tuple[Transcript, CallState]]:
+    def _calls_along(self, path: CallPath) -> list[CallState]:
         calls = []
         transcript = self._transcript
         for call_id in path:
-            calls.append((transcript, transcript.calls[call_id]))
+            calls.append(transcript.calls[call_id])
             transcript = transcript.inner.get(call_id, transcript)
         return calls
 
@@ -113,10 +113,3 @@ class WorkflowLocks:
 
 def _is_past(claim: _Claim, shard: int) -> bool:
     return claim.is_released or shard in claim.granted_by
-
-
-def _may_be_writing(transcript: Transcript, state: CallState) -> bool:
-    """Of an open call: whether it is a write that has started, or runs an agent that has one."""
-    if inner := transcript.inner.get(state.call.id):
-        return any(_may_be_writing(inner, each) for each in inner.open_calls)
-    return state.writes and state.started
