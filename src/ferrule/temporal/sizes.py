@@ -44,7 +44,7 @@ def require_fit(what: str, size: int, has_store: bool) -> None:
         raise ValueError(f"{what} takes {size:,} bytes, and the limit through Temporal is {most:,}{advice}")
 
 
-def fitted(record: Record, room: int, has_store: bool) -> Record:
+def fitted(record: Record, room: int, has_store: bool = False) -> Record:
     """The record as it can be reported. Raises ValueError for one of an inner agent that cannot be.
 
     A result is never refused, since its call has run. It keeps what there is room for, and says so.
