@@ -72,6 +72,16 @@ TRANSITIONS: dict[Phase, dict[Transition, Phase]] = {
 }
 
 
+_TRANSITION_BY_KIND = {
+    Started: Transition.START,
+    Result: Transition.FINISH,
+    Approved: Transition.APPROVE,
+    Interrupted: Transition.INTERRUPT,
+}
+# Python 3.11 looks an enum's members up slowly, and these are needed several times for every call.
+_HELD, _RUNNING, _PASS, _HOLD = Phase.HELD, Phase.RUNNING, Transition.PASS, Transition.HOLD
+
+
 class InnerRun(Protocol):
     """What a call knows of the agent that it runs. `Transcript.inner` has all of that agent's transcript."""
 
@@ -106,22 +116,21 @@ class CallState:
         if phase is None:
             raise ValueError(f"call {self.call.id!r} cannot {transition} while it is {self.phase}")
         self.previous_phase, self.phase = self.phase, phase
-        match record:
-            case Checked():
-                self.checked = record
-                self.approved = self.approved and record.keeps_approval
-            case Started():
-                self.started = True
-            case Result():
-                self.result = record
-            case Approved():
-                self.approved = True
-                self.approvals += 1
-                self.edited = self.edited or record.edited
-            case Interrupted():
-                self.interruptions += 1
-                if record.hold:
-                    self._hold_as_unknown(record.hold)
+        if isinstance(record, Checked):
+            self.checked = record
+            self.approved = self.approved and record.keeps_approval
+        elif isinstance(record, Started):
+            self.started = True
+        elif isinstance(record, Result):
+            self.result = record
+        elif isinstance(record, Approved):
+            self.approved = True
+            self.approvals += 1
+            self.edited = self.edited or record.edited
+        else:
+            self.interruptions += 1
+            if record.hold:
+                self._hold_as_unknown(record.hold)
 
     def _hold_as_unknown(self, reason: str) -> None:
         assert self.checked is not None
@@ -137,12 +146,12 @@ class CallState:
     @property
     def is_held(self) -> bool:
         """Whether it waits for a person's decision."""
-        return self.phase is Phase.HELD
+        return self.phase is _HELD
 
     @property
     def is_running(self) -> bool:
         """Whether it has started, and has neither finished nor been interrupted."""
-        return self.phase is Phase.RUNNING
+        return self.phase is _RUNNING
 
     @property
     def writes(self) -> bool:
@@ -195,15 +204,8 @@ class CallState:
 
 
 def _transition_of(record: CallRecord) -> Transition:
-    match record:
-        case Checked():
-            is_held = record.holds and not record.keeps_approval
-            return Transition.HOLD if is_held else Transition.PASS
-        case Started():
-            return Transition.START
-        case Result():
-            return Transition.FINISH
-        case Approved():
-            return Transition.APPROVE
-        case Interrupted():
-            return Transition.INTERRUPT_AND_HOLD if record.hold else Transition.INTERRUPT
+    if isinstance(record, Checked):
+        return _HOLD if record.holds and not record.keeps_approval else _PASS
+    if isinstance(record, Interrupted) and record.hold:
+        return Transition.INTERRUPT_AND_HOLD
+    return _TRANSITION_BY_KIND[type(record)]

@@ -60,22 +60,23 @@ class Turn:
 
     def apply(self, state: CallState, record: CallRecord) -> None:
         """Apply a record to one of the open calls. Raises ValueError if it may not come now."""
-        if isinstance(record, Started) and record.call_id not in self.ready:
-            raise ValueError(f"call {record.call_id!r} is not free to start")
+        if isinstance(record, Started):
+            if record.call_id not in self.ready:
+                raise ValueError(f"call {record.call_id!r} is not free to start")
+            state.apply(record)
+            del self.ready[record.call_id]
+            return
         before = state.checked
         state.apply(record)
-        match record:
-            case Checked():
-                self._on_checked(state, before, record)
-            case Started():
-                del self.ready[record.call_id]
-            case Result():
-                self._on_finished(state)
-            case Interrupted():
-                self.ready[record.call_id] = state
+        if isinstance(record, Checked):
+            self._on_checked(state, before, record)
+        elif isinstance(record, Result):
+            self._on_finished(state)
+        elif isinstance(record, Interrupted):
+            self.ready[record.call_id] = state
 
     def _on_checked(self, state: CallState, before: Checked | None, checked: Checked) -> None:
-        self._has_writes = self._has_writes or state.writes
+        self._has_writes = self._has_writes or checked.effect != "read"
         if before is None:
             del self.unchecked[checked.call_id]
         elif (before.locks, before.effect) == (checked.locks, checked.effect):

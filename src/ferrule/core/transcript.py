@@ -15,7 +15,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ferrule.core import messages
-from ferrule.core.calls import CallState
+from ferrule.core.calls import CallState, InnerRun
 from ferrule.core.dispatch import real_call
 from ferrule.core.guard.evidence import DelegatedEvidence, Evidence
 from ferrule.core.records import (
@@ -201,29 +201,29 @@ class Transcript:
             raise ValueError(f"call {record.call_id!r} is not open")
         state = turn.open[record.call_id]
         turn.apply(state, record)
-        match record:
-            case Result():
-                self._on_result(state, record)
-                if not turn.open:
-                    self._close_turn(turn)
-            case Approved():
-                self.unknown_writes.lift(state, turn.calls)
-                self._remember(state, record)
-            case Interrupted() if record.hold:
-                self.unknown_writes.add(state)
+        if isinstance(record, Result):
+            self._on_result(state, record)
+            if not turn.open:
+                self._close_turn(turn)
+        elif isinstance(record, Approved):
+            self.unknown_writes.lift(state, turn.calls)
+            self._remember(state, record)
+        elif isinstance(record, Interrupted) and record.hold:
+            self.unknown_writes.add(state)
 
     def _on_result(self, state: CallState, result: Result) -> None:
         if state.started and state.writes:
             self.writes_finished += 1
         if result.outcome == "unknown":
             self.unknown_writes.add(state)
-        self._note_abandoned_writes(state)
+        if state.inner:
+            self._note_abandoned_writes(state.inner)
 
-    def _note_abandoned_writes(self, caller: CallState) -> None:
+    def _note_abandoned_writes(self, inner: InnerRun) -> None:
         """In format 1, a call to an agent could finish and leave that agent's writes without a result."""
-        for state in caller.inner.open_calls if caller.inner else ():
+        for state in inner.open_calls:
             if state.inner:
-                self._note_abandoned_writes(state)
+                self._note_abandoned_writes(state.inner)
             elif state.may_be_writing:
                 self.unknown_writes.add(state)
 
@@ -248,7 +248,7 @@ class Transcript:
         for state in calls:
             if state.result and state.result.outcome != "ok":
                 failed.add(as_written(state))
-            elif state.writes:
+            elif failures and state.writes:
                 failures.clear()  # the world has changed, so the same call may now work
             elif failures:
                 failures.pop(as_written(state), None)

@@ -137,7 +137,9 @@ class LocalSteps(LocalCallSteps):
             if call_id in self._transcript.calls or call_id in calls or not _PLAIN_ID.fullmatch(call_id):
                 call_id = f"call_{os.urandom(8).hex()}"
             name = encodable(call.name.partition("<|")[0])
-            calls[call_id] = Call(call_id, name, encodable(call.arguments))
+            arguments = encodable(call.arguments)
+            is_intact = call_id == call.id and name == call.name and arguments is call.arguments
+            calls[call_id] = call if is_intact else Call(call_id, name, arguments)
         return Reply(
             text=encodable(reply.text),
             calls=tuple(calls.values()),

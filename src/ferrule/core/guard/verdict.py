@@ -6,7 +6,7 @@ and nothing in the payload looks private.
 """
 
 import json
-from collections.abc import Container, Iterator, Sequence, Set
+from collections.abc import Container, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -18,6 +18,7 @@ from ferrule.core.records import JsonObject
 from ferrule.json_values import KeyPath, leaves
 
 _LINK_NAMES = {"url", "uri", "link", "href", "endpoint", "host", "hostname", "domain", "website", "webhook"}
+_SCALARS_BUT_TEXT = frozenset({int, float, bool, type(None)})
 _MAX_SOURCES_NAMED = 5
 _MAX_QUOTE_LENGTH = 120
 
@@ -67,6 +68,17 @@ def take_apart(
             parts.targets += [(name, link) for link in found]
             parts.payload.append((name, rest))
     return parts
+
+
+def is_plainly_without_links(values: Mapping[str, Any]) -> bool:
+    """A quick test that spares most reads a walk: only scalars, and no link by name or by value."""
+    for name, value in values.items():
+        if type(value) is str:
+            if links.may_contain_link(value) or _has_link_name((name,)):
+                return False
+        elif type(value) not in _SCALARS_BUT_TEXT:
+            return False
+    return True
 
 
 def is_link_name(name: str) -> bool:

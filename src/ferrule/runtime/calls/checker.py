@@ -15,7 +15,7 @@ from ferrule.core import messages
 from ferrule.core.aborted_results import not_run_result
 from ferrule.core.calls import CallState
 from ferrule.core.content import encodable
-from ferrule.core.guard.verdict import Parts, objection, take_apart
+from ferrule.core.guard.verdict import Parts, is_plainly_without_links, objection, take_apart
 from ferrule.core.records import Approved, Checked, Hold, JsonObject, Record, Result, Scope
 from ferrule.core.transcript import Grant
 from ferrule.runtime.calls.values import Values, checked_record, recorded_values, values_as_json
@@ -65,8 +65,7 @@ class Checker:
         except Exception as error:
             return self._bad_arguments(state, tool, error)
         self._valid[state.call.id] = valid
-        is_guarded = self._run.config.guard and self._transcript.evidence.sources
-        if is_guarded or self._transcript.unknown_writes or tool.approval.constant is not False:
+        if self._is_guarded(valid) or self._transcript.unknown_writes or tool.approval.constant is not False:
             return await self._apply_rules(valid)
         return valid.checked
 
@@ -226,9 +225,18 @@ class Checker:
             return f"{tool.name} cannot be undone."
         return f"{tool.name} asks for approval of this call."
 
+    def _is_guarded(self, valid: _Valid) -> bool:
+        """Whether the guard may have a say: after outside text, on writes and on reads that go somewhere."""
+        tool = valid.tool
+        if not (self._run.config.guard and self._transcript.evidence.sources):
+            return False
+        if tool.effect != "read" or tool.targets or tool.link_parameters:
+            return True
+        return not is_plainly_without_links(tool.by_schema_name(valid.values))
+
     def _guarded_parts(self, valid: _Valid) -> Parts | None:
         """None where the guard has no say."""
-        if not (self._run.config.guard and self._transcript.evidence.sources):
+        if not self._is_guarded(valid):
             return None
         tool, arguments = valid.tool, valid.checked.arguments
         given = arguments

@@ -67,12 +67,13 @@ class ResultWriter:
         if self.may_have_taken_effect:  # a hook may have swallowed the failure, but it cannot know more
             outcome = "unknown"
         call_id, most = self.state.call.id, self.run.config.max_result_chars
+        is_cut = len(whole) > most
         return Result(
             call_id,
-            page(whole, call_id, 0, most),
+            page(whole, call_id, 0, most) if is_cut else whole,
             outcome,
             images=images,
-            whole=whole if len(whole) > most else None,
+            whole=whole if is_cut else None,
             outside=outside,
             trusted=self.tool.trusted,
             seconds=seconds,
