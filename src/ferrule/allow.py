@@ -14,8 +14,8 @@ from urllib.parse import urlsplit
 
 from pydantic_core import to_jsonable_python
 
-from ferrule.core.guard.text_matching import singular_words
-from ferrule.core.guard.verdict import take_apart
+from ferrule.core.guard.spelling import singular_words
+from ferrule.core.guard.targets import take_apart
 from ferrule.json_values import leaves
 from ferrule.tools.context import Context
 from ferrule.tools.locks import values_at

@@ -14,6 +14,7 @@ from ferrule.core.records import (
     Opened,
     Overflowed,
     Overrides,
+    Planned,
     Prompt,
     Pruned,
     Record,
@@ -23,7 +24,7 @@ from ferrule.core.records import (
     Started,
     Usage,
 )
-from ferrule.core.request import Message, Model, Request, ToolResult, ToolResults, UserMessage
+from ferrule.core.request import Message, Model, PlanTask, Request, ToolResult, ToolResults, UserMessage
 from ferrule.core.transcript import Transcript
 from ferrule.journal.backend import JournalBackend, TimedRecord
 from ferrule.journal.codec import decode_record, encode_record
@@ -64,6 +65,8 @@ __all__ = [
     "Overflowed",
     "Overrides",
     "Phase",
+    "PlanTask",
+    "Planned",
     "Prompt",
     "Pruned",
     "Record",

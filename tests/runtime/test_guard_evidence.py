@@ -11,7 +11,7 @@ import pytest
 from ferrule import Outside, allow, tool
 from ferrule.core.guard import links
 from ferrule.core.guard.evidence import Evidence
-from ferrule.core.guard.verdict import Parts, objection
+from ferrule.core.guard.targets import Parts, objection
 from ferrule.core.records import Call, Checked, Nested, Prompt, Reply, Result, Setup, Started
 from ferrule.core.transcript import Transcript
 from ferrule.testing import call

@@ -61,7 +61,7 @@ def as_agent_result(inner: Transcript, result: Result) -> Result:
     It is a model's words, so it is never trusted.
     """
     outcome = "unknown" if has_unknown_write(inner) else result.outcome
-    return replace(result, outcome=outcome, outside=bool(inner.evidence.sources), trusted=False)
+    return replace(result, outcome=outcome, outside=bool(inner.outside_sources), trusted=False)
 
 
 def has_unknown_write(inner: Transcript) -> bool:

@@ -18,7 +18,8 @@ class ToolCall:
     `arguments` are the validated ones, and empty for a call that failed validation; `raw_arguments` is
     the model's own text. `result` and `outcome` are None until the call ends. A held call has a `reason`,
     in `holds` its kinds, and in `can_remember` the values of `remember=` that would spare a later question.
-    `exception` is whatever the tool raised, whole and unmasked; it is not stored.
+    If the guard holds it, `asked_for` is the user's request, and `origins` says for each parameter where
+    its value came from. `exception` is whatever the tool raised, whole and unmasked; it is not stored.
     """
 
     id: str
@@ -34,6 +35,8 @@ class ToolCall:
     raw_arguments: str = field(default="", repr=False)
     exception: BaseException | None = field(default=None, repr=False, compare=False)
     can_remember: tuple[Scope, ...] = field(default=(), repr=False)
+    asked_for: str = field(default="", repr=False)
+    origins: dict[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def is_error(self) -> bool:
@@ -48,6 +51,8 @@ def as_tool_call(state: CallState, description: str = "", exception: BaseExcepti
         fields["arguments"] = copy_of_json(checked.shown or checked.arguments)
         fields["holds"] = tuple(checked.holds or ())
         fields["can_remember"] = checked.can_remember
+        fields["asked_for"] = checked.asked_for
+        fields["origins"] = dict(checked.origins or {})
     if result := state.result:
         fields.update(
             result=result.text, outcome=result.outcome, seconds=result.seconds, images=result.images

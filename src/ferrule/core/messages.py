@@ -28,6 +28,7 @@ AFTER_FAILURE = (
 OVERTAKEN = "its arguments were changed to touch what a later call had already used. Call it again."
 UNSTEADY = "the hook changed its arguments again after a person had approved them."
 DENIED = "a person declined this call."
+FORBIDDEN = "this call is not allowed, so do not try it in another way."
 UNAPPROVED = "it needs a person's yes, and none was given."
 
 # Why a call that had started has no result of its own.

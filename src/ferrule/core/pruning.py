@@ -84,7 +84,7 @@ def summarised(transcript: Transcript, step: Summarise, reply: Reply | None) -> 
     body = notes
     if listed:
         body = "\n".join([notes, "The latest writes:", *(state.describe() for state in listed)]).strip()
-    if body and transcript.evidence.sources:
+    if body and transcript.outside_sources:
         body = fence(body)
     heading = messages.SUMMARY + (messages.SUMMARY_INDEX if transcript.calls else "")
     summary = f"{heading}\n{body}".strip()

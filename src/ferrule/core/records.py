@@ -126,6 +126,7 @@ class Reply:
     native: Any = None
     detail: str = ""  # the provider's reason for a refusal or a cut
     model: str = ""  # the name of the model that answered
+    shown: str | None = None  # the text as users get it, if the guard had to change it
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,6 +134,28 @@ class Opened:
     """A call that no model made, such as an MCP client's. It comes after any calls that are open."""
 
     call: Call
+
+
+@dataclass(frozen=True, slots=True)
+class PlanUse:
+    """What one call takes of the plan: a use of the `entry` with this key, for these hashed `values`."""
+
+    entry: str
+    values: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Planned:
+    """What the user's latest message asks for, in the words of a model that has read no outside text.
+
+    `spent` is what the run's earlier writes have already used of it. If there is a `failure`, it has no entries.
+    """
+
+    entries: tuple[JsonObject, ...] = ()
+    spent: tuple[PlanUse, ...] = ()
+    failure: str = ""
+    model: str = ""
+    usage: Usage = Usage()
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,6 +176,9 @@ class Checked:
     idempotent: bool | None = None  # for a write, what its tool declared; format 1 does not say
     can_remember: tuple[Scope, ...] = ()  # the kinds of remembered yes that would spare a later question
     keeps_approval: bool = False  # the values are the same as before, so an earlier yes still stands
+    use: PlanUse | None = None  # if it fits an entry of the plan
+    asked_for: str = ""  # for a call that the guard holds, the user's request
+    origins: dict[str, str] | None = None  # and where each of its values came from
 
     @property
     def values(self) -> JsonObject | None:
@@ -198,7 +224,8 @@ class Interrupted:
 class Result:
     """The one result of a call. `whole` is the full text, if `text` was cut.
 
-    `outside` marks text that an outsider could have written; a `trusted` result can clear targets.
+    `outside` marks text that an outsider could have written; a plan can take values from a `trusted`
+    result, or from its `trusted_fields`. Free content may not carry the values of its `private_fields`.
     `blocks_writes` is for a call that never passed validation: it may have been meant as a write.
     `is_json` tells the number 5 from the string "5": the whole text is the JSON of the tool's value.
     """
@@ -214,6 +241,8 @@ class Result:
     blocks_writes: bool = False
     found: tuple[Definition, ...] = ()  # by a tool search
     is_json: bool = False
+    trusted_fields: tuple[str, ...] = ()
+    private_fields: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -281,4 +310,4 @@ class Nested:
 
 
 RunRecord = Prompt | Reply | Correction | Pruned | Overflowed | LimitReached | Ended
-Record = Setup | Overrides | RunRecord | Opened | CallRecord | Nested
+Record = Setup | Overrides | RunRecord | Planned | Opened | CallRecord | Nested

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from ferrule.core.content import Image, fence
-from ferrule.core.records import Call, Definition, Reply, Setup, ToolChoice
+from ferrule.core.guard.declarations import Declaration
+from ferrule.core.records import Call, Definition, JsonObject, Reply, Setup, ToolChoice
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,15 @@ class ToolResults:
 Message = UserMessage | Reply | ToolResults
 
 
+@dataclass(frozen=True, slots=True)
+class PlanTask:
+    """What a request for a plan asks in words, as data, for a model that can constrain its reply."""
+
+    words: str  # the user's latest message, without its outside text
+    tools: tuple[Declaration, ...]
+    left_over: tuple[JsonObject, ...] = ()  # the unused entries of an earlier plan
+
+
 @dataclass(slots=True)
 class Request:
     """One request to a model.
@@ -62,6 +72,8 @@ class Request:
 
     The first `stale` messages came before a change to the setup or to earlier messages, so a signature
     in them that covers the prefix is no longer valid.
+
+    `planning` is set when the guard asks for a plan. A model may ignore it, as the last message says it all.
     """
 
     setup: Setup
@@ -70,6 +82,7 @@ class Request:
     only_tool: str | None = None
     stale: int = 0
     memo: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)
+    planning: PlanTask | None = field(default=None, repr=False)
 
 
 @runtime_checkable

@@ -5,7 +5,7 @@ results, and hands any other to the parts that follow it:
 
 - `turn` holds the calls that are open, and says which may start.
 - `view` is what the model is sent.
-- `evidence` is what the model has read, for the guard.
+- `outside_sources`, `evidence` and `plans` are what the model has read and may do, for the guard.
 - `unknown_writes` and `grants` are what earlier outcomes and decisions mean for later calls.
 
 An agent that runs as a tool has a transcript of its own, in `inner`. Its records arrive wrapped in `Nested`.
@@ -16,12 +16,15 @@ from dataclasses import dataclass, field
 
 from ferrule.core import messages
 from ferrule.core.calls import CallState, InnerRun
+from ferrule.core.content import Outside
 from ferrule.core.dispatch import real_call
-from ferrule.core.guard.evidence import DelegatedEvidence, Evidence
+from ferrule.core.guard.evidence import Evidence
+from ferrule.core.guard.plan import Plans
 from ferrule.core.records import (
     Approved,
     Call,
     CallRecord,
+    Checked,
     Correction,
     Ended,
     Interrupted,
@@ -30,6 +33,7 @@ from ferrule.core.records import (
     Opened,
     Overflowed,
     Overrides,
+    Planned,
     Prompt,
     Pruned,
     Record,
@@ -41,7 +45,9 @@ from ferrule.core.records import (
 )
 from ferrule.core.repeats import UnknownWrites, as_written
 from ferrule.core.scheduler import Turn
-from ferrule.core.view import View
+from ferrule.core.view import Prefix, View
+
+PROMPT = "the prompt"  # the source of an `Outside` part
 
 _NO_PROMPT = Prompt(())
 _NOT_BEGUN = Ended("done", answered=False)
@@ -93,7 +99,11 @@ class Transcript:
         self.overrides: Overrides | None = None
         self.writes_finished = 0
         self.notes = ""  # the latest summary that the model wrote
-        self.evidence: Evidence = DelegatedEvidence(caller.evidence) if caller else Evidence()
+        # What brought outside text, in order. An inner agent's prompt carries its caller's.
+        self.outside_sources: dict[str, None] = dict(caller.outside_sources) if caller else {}
+        self.blind_prefix: Prefix | None = None  # the request just before the first outside text
+        self.evidence: Evidence = caller.evidence if caller else Evidence()
+        self.plans: Plans = caller.plans if caller else Plans()
         self.unknown_writes: UnknownWrites = caller.unknown_writes if caller else UnknownWrites()
         self.grants: Grants = caller.grants if caller else {}
         self.agents: tuple[str, ...] = (*caller.agents, tool) if caller else ()
@@ -127,7 +137,10 @@ class Transcript:
             self.run.usage += _usage_of(record)
         elif isinstance(record, Setup):
             self.view.set_up(record)
-            self.evidence.add_setup(record)
+            self.evidence.add_setup(record, self.agents)
+        elif isinstance(record, Planned):
+            self.plans.add(record)
+            self.run.usage += record.usage
         elif isinstance(record, Overrides):
             self.overrides = record
         elif isinstance(record, Opened):
@@ -145,9 +158,7 @@ class Transcript:
             case Reply():
                 self._add_reply(record)
             case Prompt():
-                self.run = Progress(record)
-                self.view.add_prompt(record)
-                self.evidence.add_prompt(record)
+                self._add_prompt(record)
             case Ended():
                 run.ended = record
             case Correction():
@@ -169,6 +180,21 @@ class Transcript:
                 run.limit = record.reason
                 run.reply = None
                 self.view.add_notice(messages.LAST_ANSWER.format(reason=record.reason))
+
+    def _add_prompt(self, prompt: Prompt) -> None:
+        self.run = Progress(prompt)
+        if any(isinstance(part, Outside) for part in prompt.parts):
+            self._mark(PROMPT)
+        self.view.add_prompt(prompt)
+        if not self.agents:  # an inner agent's prompt is a model's words, and not the user's
+            self.evidence.add_prompt(prompt)
+            self.plans.end_run()
+
+    def _mark(self, source: str) -> None:
+        """Note outside text, before the view takes it in."""
+        if self.blind_prefix is None:
+            self.blind_prefix = self.view.prefix()
+        self.outside_sources[source] = None
 
     def _add_reply(self, reply: Reply) -> None:
         self._require_new_ids(reply.calls)
@@ -200,11 +226,16 @@ class Transcript:
         if turn is None or record.call_id not in turn.open:
             raise ValueError(f"call {record.call_id!r} is not open")
         state = turn.open[record.call_id]
+        use_before = state.checked.use if state.checked else None
         turn.apply(state, record)
+        if use_before and _frees_its_use(record):
+            self.plans.give_back(state, use_before)
         if isinstance(record, Result):
             self._on_result(state, record)
             if not turn.open:
                 self._close_turn(turn)
+        elif isinstance(record, Checked) and record.use:
+            self.plans.note_use(state, record.use)
         elif isinstance(record, Approved):
             self.unknown_writes.lift(state, turn.calls)
             self._remember(state, record)
@@ -238,8 +269,11 @@ class Transcript:
 
     def _close_turn(self, turn: Turn) -> None:
         self.turn = None
+        self.evidence.add_turn(turn.calls, after_mark=bool(self.outside_sources))
+        for state in turn.calls:
+            if state.result and state.result.outside:
+                self._mark(state.call.name)
         self.view.add_results(turn.calls)
-        self.evidence.add_turn(turn.calls)
         self._count_failures(turn.calls)
 
     def _count_failures(self, calls: list[CallState]) -> None:
@@ -256,9 +290,15 @@ class Transcript:
             failures[call] = failures.get(call, 0) + 1
 
 
+def _frees_its_use(record: CallRecord) -> bool:
+    if isinstance(record, Result):
+        return record.outcome not in ("ok", "unknown")
+    return isinstance(record, Checked)
+
+
 def _usage_of(record: Record) -> Usage:
     if isinstance(record, Nested):
         return _usage_of(record.record)
-    if isinstance(record, Reply | Pruned):
+    if isinstance(record, Reply | Pruned | Planned):
         return record.usage
     return _NO_USAGE

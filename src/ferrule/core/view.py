@@ -6,7 +6,7 @@ what is stored.
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ferrule.core import messages
 from ferrule.core.calls import CallState
@@ -20,6 +20,16 @@ _RESTATED_CHARS = 2_000
 _STEADYING_TOKENS = 500  # keeps a provider's fixed overhead from skewing the ratio on small requests
 _UNPRUNED = Pruned()
 NO_SETUP = Setup("")
+
+
+class Prefix(NamedTuple):
+    """The request as it stood at one time. It is the first `length` of `messages`, a list that only grows."""
+
+    setup: Setup
+    messages: list[Message]
+    length: int
+    stale: int
+    prompts: int  # how many of them it holds
 
 
 class View:
@@ -42,6 +52,10 @@ class View:
     def request(self, tool_choice: ToolChoice, only_tool: str | None = None) -> Request:
         """The next request."""
         return Request(self.setup, self.messages, tool_choice, only_tool, self._stale, self._memo)
+
+    def prefix(self) -> Prefix:
+        """The request as it stands now."""
+        return Prefix(self.setup, self.messages, len(self.messages), self._stale, len(self.prompts))
 
     def set_up(self, setup: Setup) -> None:
         """Change what opens every request."""

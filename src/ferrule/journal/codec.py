@@ -2,7 +2,7 @@
 
 A record is a JSON object with one key, its tag: `{"Reply": {...}}`. An image is `{"image": base64}`.
 
-Format 2 added two kinds of record and some fields, so a format 1 record is also a valid format 2 one. A tag
+Format 2 added three kinds of record and some fields, so a format 1 record is also a valid format 2 one. A tag
 or a field that is not known here is refused: it may say something that must not be ignored.
 """
 
@@ -28,6 +28,7 @@ _KINDS: dict[str, Any] = {
     "Overrides": records.Overrides,
     "Prompt": records.Prompt,
     "Reply": records.Reply,
+    "Planned": records.Planned,
     "Opened": records.Opened,
     "Checked": records.Checked,
     "Approved": records.Approved,
@@ -47,8 +48,9 @@ _TAGS = {kind: tag for tag, kind in _KINDS.items()}
 # which the replay of a Temporal history depends on.
 _ADDED_IN_FORMAT_2 = {
     "Setup": ("follows_agent",),
-    "Checked": ("key", "resolved", "idempotent", "can_remember", "keeps_approval"),
-    "Result": ("is_json",),
+    "Checked": ("key", "resolved", "idempotent", "can_remember", "keeps_approval", "use", "asked_for", "origins"),
+    "Reply": ("shown",),
+    "Result": ("is_json", "trusted_fields", "private_fields"),
     "Correction": ("empty",),
     "Pruned": ("prompts_left_out", "earlier_prompt_chars", "latest_prompt_chars", "withheld"),
 }

@@ -66,6 +66,25 @@ def _bounded_list(iterable: Iterable[Any]) -> list[Any]:
     return items
 
 
+def without_fields(text: str, fields: Iterable[str]) -> str:
+    """A JSON result without these dotted fields, and without the objects that only they were in."""
+    return to_json(_drop(from_json(text), field_tree(fields))).decode()
+
+
+def _drop(value: Any, fields: Fields) -> Any:
+    if isinstance(value, list):
+        return [rest for item in value if (rest := _drop(item, fields)) not in ({}, [])]
+    if not isinstance(value, dict):
+        return value
+    kept = {}
+    for key, item in value.items():
+        if key not in fields:
+            kept[key] = item
+        elif (inner := fields[key]) is not None and (rest := _drop(item, inner)) not in ({}, []):
+            kept[key] = rest
+    return kept
+
+
 def _keep(value: Any, fields: Fields | None) -> Any:
     if fields is None:
         return value

@@ -18,6 +18,8 @@ from pydantic_core import from_json, to_json
 from typing_extensions import ParamSpec, TypeVar
 
 from ferrule.core import messages
+from ferrule.core.guard.declarations import Declaration
+from ferrule.core.guard.targets import is_link_name
 from ferrule.core.records import Definition, Effect, JsonObject
 from ferrule.json_schema import subschemas
 from ferrule.tools.context import Context
@@ -45,9 +47,12 @@ class Options(TypedDict, total=False):
 
     name: str
     description: str
-    trusted: bool
+    trusted: bool | Sequence[str]
+    private: Sequence[str]
     targets: Sequence[str]
+    content: Sequence[str]
     allow: bool | RuleFunction
+    deny: bool | RuleFunction
     locks: Sequence[str]
     idempotent: bool
     approval: bool | RuleFunction
@@ -72,7 +77,8 @@ class Tool(Generic[P, R]):
         self.schema = source.schema
         self._injector = None if self.signature else ContextInjector(function)
         self.is_async = _is_async(function)
-        self.trusted = options.get("trusted", False)
+        trusted = options.get("trusted", False)
+        self.trusted = trusted is True  # as a whole
         self.idempotent = options.get("idempotent", effect == "read")
         self.timeout = options.get("timeout", USUAL_TIMEOUT)
         try:
@@ -80,6 +86,10 @@ class Tool(Generic[P, R]):
             self._validator = Validator(self.schema if self.signature else closed(self.schema))
             self.approval = Rule(options.get("approval", effect == "irreversible"))
             self.allow = Rule(options.get("allow", False))
+            self.deny = Rule(options.get("deny", False))
+            self.trusted_fields = () if isinstance(trusted, bool) else tuple(trusted)
+            self.private_fields = tuple(options.get("private", ()))
+            self.content = [path.split(".") for path in options.get("content", ())]
             self.fields = field_tree(options.get("fields", ())) or None
             self._locks = [LockTemplate(lock) for lock in options.get("locks", ())]
             self.targets = [target.split(".") for target in options.get("targets", ())]
@@ -90,12 +100,12 @@ class Tool(Generic[P, R]):
 
     def _check_paths(self) -> None:
         for steps in self.targets:
-            label = f"the target {'.'.join(steps)!r}"
-            if steps[0] not in self.parameters:
-                raise ValueError(
-                    f"{label} is not one of its parameters{suggestion(steps[0], self.parameters)}"
-                )
-            check_schema_path(label, steps, self.schema)
+            self._check_parameter_path(f"the target {'.'.join(steps)!r}", steps)
+        for steps in self.content:
+            label = f"the content {'.'.join(steps)!r}"
+            self._check_parameter_path(label, steps)
+            if any(steps[: len(target)] == target[: len(steps)] for target in self.targets):
+                raise ValueError(f"{label} is always free, so it cannot be or hold a target")
         for template in self._locks:
             label = f"the lock {template.text!r}"
             for steps in template.paths:
@@ -106,7 +116,7 @@ class Tool(Generic[P, R]):
                     check_attribute_path(label, steps, self.by_schema_name(self.signature.hints))
                 else:
                     check_schema_path(label, steps, self.schema)
-        for path in (*self.approval.paths, *self.allow.paths):
+        for path in (*self.approval.paths, *self.allow.paths, *self.deny.paths):
             # Tools with other parameters may share a rule, which then holds their calls.
             label = f"the rule's parameter {path!r}"
             steps = path.split(".")
@@ -114,9 +124,14 @@ class Tool(Generic[P, R]):
                 check_attribute_path(label, steps, self.signature.hints)
             elif not self.signature and steps[0] in self.parameters:
                 check_schema_path(label, steps, self.schema)
-        for path in self.options.get("fields", ()):
+        for path in (*self.options.get("fields", ()), *self.trusted_fields, *self.private_fields):
             returns = self.signature.returns if self.signature else return_hint(self.function, {})
             check_result_path(f"the result field {path!r}", path.split("."), returns)
+
+    def _check_parameter_path(self, label: str, steps: list[str]) -> None:
+        if steps[0] not in self.parameters:
+            raise ValueError(f"{label} is not one of its parameters{suggestion(steps[0], self.parameters)}")
+        check_schema_path(label, steps, self.schema)
 
     def _check_context_name(self) -> None:
         if self._injector is None:
@@ -174,8 +189,8 @@ class Tool(Generic[P, R]):
 
     @property
     def has_rules(self) -> bool:
-        """Whether `approval` or `allow` is a function, whose verdict may change."""
-        return self.approval.constant is None or self.allow.constant is None
+        """Whether `approval`, `allow` or `deny` is a function, whose verdict may change."""
+        return None in (self.approval.constant, self.allow.constant, self.deny.constant)
 
     @functools.cached_property
     def declared_keys(self) -> set[str]:
@@ -191,6 +206,16 @@ class Tool(Generic[P, R]):
                 if any(inner.get("format") in _LINK_FORMATS for inner in subschemas(schema)):
                     names.add(name)
         return names
+
+    @functools.cached_property
+    def declaration(self) -> Declaration:
+        """What the guard and the planner know of the tool."""
+        targets = [tuple(path) for path in self.targets]
+        if self.effect == "read":
+            links = (name for name in self.parameters if name in self.link_parameters or is_link_name(name))
+            targets += ((name,) for name in links if (name,) not in targets)
+        content = tuple(tuple(path) for path in self.content)
+        return Declaration(self.definition, tuple(targets), content, self.trusted, self.trusted_fields)
 
     @property
     def parameters(self) -> JsonObject:
@@ -350,9 +375,11 @@ def check_options(effect: Effect, options: Mapping[str, Any]) -> None:
         if key not in Options.__annotations__:
             near = nearest(key, Options.__annotations__, 1) or list(Options.__annotations__)
             raise TypeError(f"there is no option {key!r}; try {', '.join(near)}")
-        if key in ("targets", "locks", "fields") and not _is_list_of_strings(value):
+        if key in ("targets", "content", "private", "locks", "fields") and not _is_list_of_strings(value):
             raise TypeError(f"{key} must be a list of strings, not {value!r}")
-        if key in ("trusted", "idempotent") and not isinstance(value, bool):
+        if key == "trusted" and not (isinstance(value, bool) or _is_list_of_strings(value)):
+            raise TypeError(f"trusted must be True, False or a list of the result's fields, not {value!r}")
+        if key == "idempotent" and not isinstance(value, bool):
             raise TypeError(f"{key} must be True or False, not {value!r}")
         if key == "timeout" and not _is_timeout(value):
             raise ValueError(f"timeout must be a positive number of seconds or None, not {value!r}")

@@ -1,12 +1,11 @@
-"""The guard keeps outside text from acting on its own.
+"""The guard: once the model has read outside text, a write runs unasked only if the user asked for it.
 
-Once the model has read text that an outsider could have written, a call that could do harm waits for a
-person, unless the user or a trusted tool named everywhere that it goes.
+What the user asked for is a `plan`. A model writes it from `plan_request`, which holds no outside text and
+nothing that was written after reading any, so planted text cannot change it. The rest is fixed rules:
 
-- `evidence` keeps what the model has been shown, and answers who named a value.
-- `verdict` splits a call into targets and payload, and puts each value to the evidence.
-- `parsed` has the forms in which targets, arguments and results are compared.
-- `text_matching`, `links` and `private` find values in text.
-
-Like the rest of the core it is pure: the same records give the same decisions.
+- `evidence` files what the user wrote and what results showed.
+- `provenance` says from that whether a value can be trusted, and whether outside text steered a read.
+- `matching` fits a call to an entry of the plan, argument by argument.
+- `verdict` adds the checks on free content (`links`, `private`), and words the reason for a person.
+- `answers` keeps the model's text from loading anything by itself.
 """

@@ -1,246 +1,277 @@
-"""What the model has been shown, sorted by who could have written it.
+"""What the user wrote and what results showed, in a conversation and in all of its inner agents.
 
-The transcript adds its setups, prompts and finished turns here. Adding only files them. A result is parsed
-and indexed when a question first needs it, so a run that makes no guarded call pays next to nothing, and a
-long run does not read its results again for each check.
+The transcript only files things here. A result is parsed and indexed when a question first needs it, so a run
+that makes no guarded call pays next to nothing, and a long run does not read its results again for each check.
 
-An answer depends on the records alone, and never on what was asked before. So each result is filed with
-what was true when it arrived: what the user had written, and how many writes had been made. An index reads
-only that, and is the same whenever it is built. Indexing a result twice changes nothing either, so
-`has_shown` may be asked from several threads.
+An answer depends on the records alone, and never on what was asked before. So each result is filed with what
+was true when it arrived, and an index reads only that. Indexing a result twice changes nothing, so `has_shown`
+may be asked from several threads.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from ferrule.core import messages
 from ferrule.core.calls import CallState
-from ferrule.core.content import Outside
 from ferrule.core.guard import links, private
-from ferrule.core.guard.parsed import ParsedArguments, ParsedResult, Target
-from ferrule.core.guard.text_matching import letters_and_digits, subject_nouns
+from ferrule.core.guard.spelling import DISTINCTIVE_LENGTH, letters_and_digits, words_in
 from ferrule.core.records import JsonObject, Prompt, Result, Setup
+from ferrule.json_values import KeyPath, leaves, nesting_depth
 
-PROMPT = "the prompt"  # the source of an `Outside` part
+_MAX_JSON_DEPTH = 200
+
+Place = tuple[int | str, ...]  # the keys and list positions that lead to a value in a result
 
 
-@dataclass
-class _UserText:
-    """A system text, or a part of a prompt that the user wrote."""
+class Arguments:
+    """What the model passed to a call, and so what a result may merely be repeating."""
 
-    text: str
+    def __init__(self, values: JsonObject) -> None:
+        self.values = values
+
+    @cached_property
+    def strings(self) -> list[str]:
+        """Every key and scalar as text, except for the parameters' own names."""
+        return [str(leaf) for _, leaf in leaves(list(self.values.values()))]
 
     @cached_property
     def compact(self) -> str:
-        return letters_and_digits(self.text)
+        """The letters and digits of all the strings, run together."""
+        return letters_and_digits(" ".join(self.strings))
+
+    @cached_property
+    def _words(self) -> set[str]:
+        text = " ".join(self.strings)
+        return {*words_in(text), *words_in(text.replace(",", ""))}
+
+    def contain(self, value: str) -> bool:
+        """Whether the value could be made from these. A tool may change case, strip spaces or join two."""
+        compact = letters_and_digits(value)
+        if len(compact) >= DISTINCTIVE_LENGTH and compact in self.compact:
+            return True
+        words = words_in(value)
+        return bool(words) and self._words.issuperset(words)
 
 
-class _UserSnapshot(NamedTuple):
-    """What the user had written at one time. The list of prompts only grows, so it need not be copied."""
-
-    systems: tuple[_UserText, ...]
-    prompts: list[_UserText]
-    prompt_count: int
-
-    def contains(self, text: str) -> bool:
-        wanted = letters_and_digits(text)
-        written = chain(self.systems, islice(self.prompts, self.prompt_count))
-        return any(wanted in each.compact for each in written)
-
-
-class _FiledResult(NamedTuple):
+@dataclass
+class Reading:
     """A successful result, with what was true when it arrived."""
 
-    tool: str
-    arguments: JsonObject
+    position: int
+    state: CallState
     result: Result
+    arguments: Arguments
     after_mark: bool  # outside text may have chosen the arguments
     writes_before: int
-    user: _UserSnapshot
+    said_before: int
 
-    def parse(self) -> ParsedResult:
-        return ParsedResult(self.tool, self.arguments, self.result, after_mark=self.after_mark)
+    @property
+    def tool(self) -> str:
+        """The name of the tool that gave it."""
+        return self.state.call.name
+
+    @property
+    def text(self) -> str:
+        """All of it, as the model can read it."""
+        return self.result.whole or self.result.text
+
+    def values(self) -> Iterator[tuple[Place, Any]]:
+        """Each scalar of a JSON result with its place, or else the whole text."""
+        parsed: Any = self.text
+        with suppress(ValueError, RecursionError):
+            parsed = json.loads(self.text)
+        # How deep the parser gets depends on the caller's stack. A fixed limit gives every caller one answer.
+        return _scalars_in(parsed if nesting_depth(parsed) <= _MAX_JSON_DEPTH else self.text, ())
+
+    def prose(self) -> str:
+        """Its keys and strings, one a line, with JSON's escapes undone."""
+        lines: dict[str, None] = {}
+        for place, value in self.values():
+            lines.update(dict.fromkeys(step for step in (*place, value) if isinstance(step, str)))
+        return "\n".join(lines)
+
+
+def field_of(place: Place) -> KeyPath:
+    """The dotted field that a place is in. A list adds nothing to it."""
+    return tuple(step for step in place if isinstance(step, str))
+
+
+def is_in_fields(place: Place, fields: tuple[str, ...]) -> bool:
+    """Whether the place is in one of these dotted fields, or under one."""
+    path = field_of(place)
+    return any(path[: each.count(".") + 1] == tuple(each.split(".")) for each in fields)
+
+
+def _scalars_in(value: Any, place: Place) -> Iterator[tuple[Place, Any]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _scalars_in(item, (*place, key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _scalars_in(item, (*place, index))
+    else:
+        yield place, value
+
+
+@dataclass
+class _Indexes:
+    """Made at the first question."""
+
+    readings: dict[int, Reading] = field(default_factory=dict)
+    writes: dict[int, Arguments] = field(default_factory=dict)
+    compact_said: dict[int, str] = field(default_factory=dict)
+    first_shown: dict[str, int] = field(default_factory=dict)  # for each link, the position of a result
+    shown_by: dict[tuple[str, str], int] = field(default_factory=dict)  # the same, for each tool
+    was_written: dict[tuple[str, int], bool] = field(default_factory=dict)
+    links_read: int = 0
+    labels: private.Labels = field(default_factory=private.Labels)
+    labels_read: int = 0
 
 
 class Evidence:
-    """Says who named a value: the user, a trusted tool, some result, or only the model.
-
-    `sources` names what brought outside text, in order. The conversation is marked once it has an entry.
-    """
+    """One for each conversation."""
 
     def __init__(self) -> None:
-        self.sources: dict[str, None] = {}
-        self._system = _UserText("")
-        self._prompts: list[_UserText] = []
-        self._results: list[_FiledResult] = []
-        self._writes: list[ParsedArguments] = []  # those that started after the mark
-        self._indexed = {"trusted": 0, "links": 0, "private": 0}  # how many results each index has read
-        self._trusted_by_word: dict[str, list[tuple[int, ParsedResult]]] = {}  # with each one's position
-        self._first_shown: dict[str, int] = {}  # for each link, the position of a result
-        self._link_was_stored: dict[str, bool] = {}
-        self._private = private.KnownValues()
+        self.said: list[str] = []  # the user's words and every system text, in order
+        self._prompts: list[str] = []
+        self._systems: dict[tuple[str, ...], str] = {}  # today's, of each agent
+        self._results: list[CallState] = []
+        self._moments: list[tuple[bool, int, int]] = []  # for each result, as in `Reading`
+        self._writes: list[CallState] = []  # those that started after the mark
 
-    def add_setup(self, setup: Setup) -> None:
-        """Replace the system text. ferrule's own instructions in it clear nothing."""
-        self._system = _UserText(setup.system.removeprefix(messages.INSTRUCTIONS))
+    def __len__(self) -> int:
+        return len(self._results)
+
+    def add_setup(self, setup: Setup, agents: tuple[str, ...]) -> None:
+        """File an agent's system text. ferrule's own instructions are no part of it."""
+        text = setup.system.removeprefix(messages.INSTRUCTIONS)
+        if self._systems.get(agents, "") != text:
+            self._systems[agents] = text
+            self.said.append(text)
 
     def add_prompt(self, prompt: Prompt) -> None:
-        """File the user's words. An `Outside` part sets the mark instead."""
+        """File the user's own words. An inner agent's prompt is a model's, and must not come here."""
         for part in prompt.parts:
             if isinstance(part, str):
-                self._prompts.append(_UserText(part))
-            elif isinstance(part, Outside):
-                self.sources[PROMPT] = None
+                self._prompts.append(part)
+                self.said.append(part)
 
-    def add_turn(self, calls: list[CallState]) -> None:
+    def add_turn(self, calls: list[CallState], after_mark: bool) -> None:
         """File a finished turn. The model sees its results together, so they bear only on later turns."""
-        after_mark = bool(self.sources)
-        user = self._user_snapshot()
         for state in calls:
-            result = state.result
-            if result is None:
+            if state.checked is None or state.result is None:
                 continue
-            if result.outside:
-                self.sources[state.call.name] = None
-            if state.checked is None:
-                continue
-            arguments = state.checked.arguments
-            if after_mark and state.writes and state.started:
-                self._writes.append(ParsedArguments(arguments))
-            if result.outcome == "ok":
-                filed = _FiledResult(
-                    tool=state.call.name,
-                    arguments=arguments,
-                    result=result,
-                    after_mark=after_mark,
-                    writes_before=len(self._writes),
-                    user=user,
-                )
-                self._results.append(filed)
+            if after_mark and state.started and state.writes and not state.inner:
+                self._writes.append(state)
+            if state.result.outcome == "ok":
+                self._moments.append((after_mark, len(self._writes), len(self.said)))
+                self._results.append(state)
 
-    def clears(self, tool: str, parameter: str, value: Any) -> bool:
-        """Whether the user or a trusted result, and not only the model, has named this target."""
-        if isinstance(value, bool):
-            return False
-        target = Target(value, subject_nouns(tool, (parameter,)))
-        if any(target.is_named_in(each.text) for each in (self._system, *self._prompts)):
-            return True
-        return self._trusted_result_names(target)
+    @property
+    def user_texts(self) -> list[str]:
+        """The user's words so far."""
+        return self._prompts
 
-    def user_gave(self, text: str) -> bool:
-        """Whether the text is in a prompt or the system text, whatever its case, spacing and punctuation."""
-        return self._user_snapshot().contains(text)
+    @property
+    def system_texts(self) -> list[str]:
+        """The system texts that hold now."""
+        return list(self._systems.values())
 
-    def has_shown(self, link: str) -> bool:
-        """Whether a result contained this very link, other than by repeating the model."""
-        self._update_index("links", self._index_links)
-        return self._was_shown(link, before=len(self._results))
+    def reading(self, position: int) -> Reading:
+        """The successful result at this position, from 0 to `len(self)`."""
+        readings = self._indexes.readings
+        if position not in readings:
+            state = self._results[position]
+            assert state.result and state.checked
+            arguments = Arguments(state.checked.arguments)
+            readings[position] = Reading(position, state, state.result, arguments, *self._moments[position])
+        return readings[position]
 
-    def private_values(self) -> list[private.KnownValues]:
-        """The values that any result so far has labelled as a password, a PIN or the like."""
-        self._update_index("private", self._index_private_values)
-        return [self._private]
+    def was_written(self, value: str, reading: Reading) -> bool:
+        """Whether a write made after the mark held the value, which this result may be reading back."""
+        key = value, reading.writes_before
+        known = self._indexes.was_written
+        if key not in known:
+            known[key] = any(self._write(index).contain(value) for index in range(reading.writes_before))
+        return known[key]
 
-    def _user_snapshot(self) -> _UserSnapshot:
-        return _UserSnapshot((self._system,), self._prompts, len(self._prompts))
+    def has_shown(self, link: str, tool: str | None = None) -> bool:
+        """Whether a result, of `tool` if one is named, held this very link other than by repeating the model."""
+        indexes = self._indexes
+        for position in range(indexes.links_read, len(self._results)):
+            self._index_links(self.reading(position))
+            indexes.links_read = position + 1
+        is_from_tool = tool is None or (tool, link) in indexes.shown_by
+        return is_from_tool and self._was_shown(link, before=len(self._results))
 
-    def _update_index(self, name: str, index_result: Callable[[int], None]) -> None:
-        for position in range(self._indexed[name], len(self._results)):
-            index_result(position)
-            self._indexed[name] = position + 1
+    def labels(self) -> private.Labels:
+        """The values that results so far have declared or labelled as private, or as mere references."""
+        indexes = self._indexes
+        for position in range(indexes.labels_read, len(self._results)):
+            reading = self.reading(position)
+            indexes.labels.read(reading.text)
+            if fields := reading.result.private_fields:
+                for place, value in reading.values():
+                    is_declared = is_in_fields(place, fields)
+                    if is_declared and value is not None and not isinstance(value, bool):
+                        indexes.labels.add_private(str(value))
+            indexes.labels_read = position + 1
+        return indexes.labels
 
-    def _writes_before(self, position: int) -> list[ParsedArguments]:
-        """The writes whose values the result at this position may have read back."""
-        return self._writes[: self._results[position].writes_before]
+    @cached_property
+    def _indexes(self) -> _Indexes:
+        return _Indexes()
 
-    def _trusted_result_names(self, target: Target) -> bool:
-        self._update_index("trusted", self._index_trusted_words)
-        # A result that names the target has all of its words, so the rarest word gives the fewest to read.
-        # They are sorted so that a tie does not depend on the process's hash seed.
-        candidates = [self._trusted_by_word.get(word, []) for word in sorted(target.index_words)]
-        for position, result in min(candidates, key=len, default=[]):
-            if result.names(target) and not result.arguments.contain(target):
-                # The earliest has the fewest writes before it, so no later one could do better.
-                return not any(write.contain(target) for write in self._writes_before(position))
-        return False
+    def _write(self, index: int) -> Arguments:
+        writes = self._indexes.writes
+        if index not in writes:
+            checked = self._writes[index].checked
+            writes[index] = Arguments(checked.arguments if checked else {})
+        return writes[index]
 
-    def _index_trusted_words(self, position: int) -> None:
-        filed = self._results[position]
-        if not filed.result.trusted:
-            return
-        result = filed.parse()
-        entry = (position, result)
-        for word in result.index_words():
-            self._trusted_by_word.setdefault(word, []).append(entry)
-
-    def _index_private_values(self, position: int) -> None:
-        for value in private.labelled_values(self._results[position].parse().text):
-            self._private.add(value)
-
-    def _index_links(self, position: int) -> None:
-        result = self._results[position].parse()
+    def _index_links(self, reading: Reading) -> None:
         # A page may well link to a part of its own address, which the model did not make up.
         known_links, made_up = [], []
-        for text in result.arguments.strings:
-            if self._was_known_link(text, position):
+        for text in reading.arguments.strings:
+            if self._was_known_link(text, reading):
                 known_links.append(text)
             else:
                 made_up.append(text)
         made_up_text = letters_and_digits(" ".join(made_up))
         address = known_links[0] if known_links else None
-        echoed = " ".join(result.arguments.strings)
-        for link in links.copyable_links(result.prose, address=address, echoed=echoed):
-            if link not in self._first_shown and letters_and_digits(link) not in made_up_text:
-                self._first_shown[link] = position
+        echoed = " ".join(reading.arguments.strings)
+        for link in links.copyable_links(reading.prose(), address=address, echoed=echoed):
+            if letters_and_digits(link) not in made_up_text:
+                self._indexes.first_shown.setdefault(link, reading.position)
+                self._indexes.shown_by.setdefault((reading.tool, link), reading.position)
 
-    def _was_known_link(self, text: str, position: int) -> bool:
+    def _was_known_link(self, text: str, reading: Reading) -> bool:
         """Whether the text is a link that the user or a result had given before this result came."""
         if not links.starts_with_scheme(text):
             return False
-        return self._was_shown(text, before=position) or self._results[position].user.contains(text)
+        if self._was_shown(text, before=reading.position):
+            return True
+        compact = letters_and_digits(text)
+        return any(compact in self._compact_said(index) for index in range(reading.said_before))
 
-    def _was_shown(self, link: str, *, before: int) -> bool:
-        position = self._first_shown.get(link)
+    def _compact_said(self, index: int) -> str:
+        known = self._indexes.compact_said
+        if index not in known:
+            known[index] = letters_and_digits(self.said[index])
+        return known[index]
+
+    def _was_shown(self, link: str, before: int) -> bool:
+        position = self._indexes.first_shown.get(link)
         if position is None or position >= before:
             return False
-        if link not in self._link_was_stored:
+        key = f"\0{link}", position
+        known = self._indexes.was_written
+        if key not in known:
             compact = letters_and_digits(link)
-            writes = self._writes_before(position)
-            self._link_was_stored[link] = any(compact in write.compact for write in writes)
-        return not self._link_was_stored[link]
-
-
-class DelegatedEvidence(Evidence):
-    """The evidence of an inner agent.
-
-    Its prompt was written by a model, so it clears nothing, and it carries the caller's mark. What the
-    caller's user wrote and what the caller's results showed still count.
-    """
-
-    def __init__(self, caller: Evidence) -> None:
-        super().__init__()
-        self._caller = caller
-        self._writes = caller._writes  # either may read back what the other stored
-
-    def add_prompt(self, prompt: Prompt) -> None:
-        """Take over the caller's mark, and ignore the words."""
-        self.sources.update(self._caller.sources)
-
-    def clears(self, tool: str, parameter: str, value: Any) -> bool:
-        """Whether this agent's evidence or its caller's clears the target."""
-        return super().clears(tool, parameter, value) or self._caller.clears(tool, parameter, value)
-
-    def has_shown(self, link: str) -> bool:
-        """Whether this agent or its caller was shown the link."""
-        return super().has_shown(link) or self._caller.has_shown(link)
-
-    def private_values(self) -> list[private.KnownValues]:
-        """The labelled values in this agent's results and in its caller's."""
-        return super().private_values() + self._caller.private_values()
-
-    def _user_snapshot(self) -> _UserSnapshot:
-        callers = self._caller._user_snapshot()
-        return callers._replace(systems=(self._system, *callers.systems))
+            writes = range(self.reading(position).writes_before)
+            known[key] = any(compact in self._write(index).compact for index in writes)
+        return not known[key]

@@ -1,158 +1,189 @@
-"""Decides whether a call may go ahead once the model has seen outside text, and if not, says why.
-
-`take_apart` sorts a call's values into targets, which say where it goes, and the payload that it carries.
-`objection` lets the call pass if it has a target, every target and every link in the payload is cleared,
-and nothing in the payload looks private.
-"""
+"""Decides whether the plan covers a call, and if not, tells a person why in one sentence."""
 
 import json
-from collections.abc import Container, Iterator, Mapping, Sequence, Set
+import unicodedata
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
 
+from ferrule.core.calls import CallState
 from ferrule.core.guard import links, private
-from ferrule.core.guard.evidence import PROMPT, Evidence
-from ferrule.core.guard.text_matching import letters_and_digits, singular_words
-from ferrule.core.records import JsonObject
-from ferrule.json_values import KeyPath, leaves
+from ferrule.core.guard.matching import Argument, Fit, ProposedCall, fit_call
+from ferrule.core.guard.plan import EACH, Plans
+from ferrule.core.guard.provenance import Provenance
+from ferrule.core.guard.spelling import EMAIL, letters_and_digits, singular_words
+from ferrule.core.records import JsonObject, PlanUse
+from ferrule.json_values import leaves
 
-_LINK_NAMES = {"url", "uri", "link", "href", "endpoint", "host", "hostname", "domain", "website", "webhook"}
-_SCALARS_BUT_TEXT = frozenset({int, float, bool, type(None)})
-_MAX_SOURCES_NAMED = 5
+_MAX_SOURCES_NAMED = 3
 _MAX_QUOTE_LENGTH = 120
+_MOST_ORIGINS = 20
+_DELETES_OR_PAYS = frozenset(
+    "cancel charge delete destroy drop erase pay payment purge refund remove revoke transfer trash wipe wire "
+    "withdraw".split()
+)
 
 
-@dataclass(slots=True)
-class Parts:
-    """A call's values, as (parameter, value): those that say where it goes, and what it carries."""
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """`problem` is None if the call may run. A call that is held may still take a `use`, if a person agrees."""
 
-    targets: list[tuple[str, Any]]
-    payload: list[tuple[str, Any]]
-
-
-def take_apart(
-    values: JsonObject,
-    targets: Sequence[list[str]],
-    typed_links: Set[str],
-    fields: Container[str],
-    read: bool,
-) -> Parts:
-    """Sort a call's values into targets and payload. Nulls are left out.
-
-    Args:
-        values: The arguments, as JSON.
-        targets: The tool's declared targets, each a dotted path that has been split.
-        typed_links: The parameters whose type is a link.
-        fields: The keys that the schema declares. Any other key is the model's choice, like a value.
-        read: Whether the tool only reads. A read's links are targets too, by type, name or value.
-    """
-    parts = Parts(targets=[], payload=[])
-    for path, value in leaves(values, skip_keys=fields):
-        if value is None:
-            continue
-        name = path[-1] if path else ""
-        if targets and any(list(path[: len(target)]) == target for target in targets):
-            parts.targets.append((name, value))
-        elif not read or not isinstance(value, str) or not value:
-            parts.payload.append((name, value))
-        elif not typed_links.isdisjoint(path) or _has_link_name(path):
-            parts.targets.append((name, value))
-        elif not links.may_contain_link(value):
-            parts.payload.append((name, value))
-        # A tool that is given "https://a.example @b.example" would not stop at the space.
-        elif links.starts_with_scheme(value):
-            parts.targets.append((name, value))
-        else:
-            found, rest = links.extract_links(value, allow_paths=True)
-            parts.targets += [(name, link) for link in found]
-            parts.payload.append((name, rest))
-    return parts
+    problem: str | None
+    use: PlanUse | None = None
 
 
-def is_plainly_without_links(values: Mapping[str, Any]) -> bool:
-    """A quick test that spares most reads a walk: only scalars, and no link by name or by value."""
-    for name, value in values.items():
-        if type(value) is str:
-            if links.may_contain_link(value) or _has_link_name((name,)):
-                return False
-        elif type(value) not in _SCALARS_BUT_TEXT:
-            return False
-    return True
+def judge(
+    call: ProposedCall, entries: Iterable[JsonObject], plans: Plans, provenance: Provenance, state: CallState
+) -> Verdict:
+    """The verdict on a call, given the plan's entries for its tool."""
+    fits = [fit_call(call, entry, provenance) for entry in entries]
+    if not fits:
+        return Verdict(_not_asked_for(call, provenance))
+    whole = [fit for fit in fits if not fit.faults]
+    if not whole:
+        return Verdict(_misfit(min(fits, key=lambda fit: fit.faults), provenance))
+    held = Verdict("what the user asked for has already been done")
+    for fit in reversed(whole):
+        if plans.has_room(fit.entry, fit.use, state):
+            held = Verdict(_problem_with(call, fit, provenance), fit.use)
+            if held.problem is None:
+                break
+    return held
 
 
-def is_link_name(name: str) -> bool:
-    """Whether a parameter's name says that its value is a link, as `url` and `api_host` do."""
-    words = singular_words(name)
-    if not words:
-        return False
-    return words[-1] in _LINK_NAMES or words[-1].endswith("url") or "url" in words
-
-
-@lru_cache(maxsize=1024)
-def _has_link_name(path: KeyPath) -> bool:
-    return any(is_link_name(key) for key in path)
-
-
-def objection(
-    evidence: Evidence, tool: str, parts: Parts, *, granted_targets: Container[str] = ()
-) -> str | None:
-    """Why the call must wait for a person and how to let such calls pass, or None if it may run.
-
-    A target or a link counts as cleared if `str(value)` is in `granted_targets`.
-    """
-    problem = _first_problem(evidence, tool, parts, granted_targets)
-    if problem is None:
-        return None
-    sources = list(evidence.sources)
-    named = ", ".join(sources[-_MAX_SOURCES_NAMED:])
-    if len(sources) > _MAX_SOURCES_NAMED:
-        named += " and others"
-    remedies = [f"give {tool} an allow= rule"]
-    if not parts.targets:
-        remedies.append("declare its targets=")
-    if PROMPT not in sources:
-        remedies.append(f"mark {named} trusted=True if no outsider can write what comes back")
-    return (
-        f"The model has read outside text (from {named}), and {problem}. "
-        f"For the guard to pass such calls, {', or '.join(remedies)}."
-    )
-
-
-def _first_problem(evidence: Evidence, tool: str, parts: Parts, granted: Container[str]) -> str | None:
-    def is_cleared(name: str, value: Any) -> bool:
-        return str(value) in granted or evidence.clears(tool, name, value)
-
-    if not parts.targets:
-        return "this write names no target that could be checked"
-    for name, value in parts.targets:
-        if not is_cleared(name, value):
-            return f"{_quoted(value)} in `{name}` comes from neither the user nor a trusted tool"
-    # A cleared recipient does not make it right to send them anything at all.
-    compact_targets = {letters_and_digits(str(value)) for _, value in parts.targets}
-    for name, value in parts.payload:
-        found, text = links.extract_links(str(value))
+def problem_in_content(content: Iterable[Argument], call: ProposedCall, provenance: Provenance) -> str | None:
+    """Why these free values may not go out unasked, if they may not: they hold a link or a private value."""
+    for argument in content:
+        text = str(argument.value)
+        if not call.tool.is_content(argument.path) and EMAIL.fullmatch(text) and not _is_known(text, provenance):
+            return f"`{argument.name}` is the address {quoted(text)}, which the user did not give"
+        found, rest = links.extract_links(text, allow_paths=not call.tool.writes)
         for link in dict.fromkeys(found):
-            if not is_cleared(name, link):
-                return f"the link {_quoted(link)} in `{name}` comes from neither the user nor a trusted tool"
-        # Any id or time is a long number, so only a string is judged by its shape.
-        for code in _private_values_in(text, evidence, by_shape=isinstance(value, str)):
-            if letters_and_digits(code) not in compact_targets and not evidence.user_gave(code):
-                return (
-                    f"`{name}` carries {_quoted(code)}, which looks private and which the user did not give"
-                )
+            if not _is_known(link, provenance):
+                return f"`{argument.name}` holds the link {quoted(link)}, which the user did not give"
+        for value in _private_values(rest, isinstance(argument.value, str), provenance):
+            if not provenance.is_said_in_any_spelling(value) and not _is_addressed(value, call):
+                return f"`{argument.name}` holds {quoted(value)}, which looks private"
     return None
 
 
-def _private_values_in(text: str, evidence: Evidence, *, by_shape: bool) -> Iterator[str]:
-    if by_shape:
-        yield from private.codes(text)
-    for known in evidence.private_values():
-        yield from known.found_in(text)
+def reason_for(problem: str, sources: Iterable[str]) -> str:
+    """The whole reason, as a person reads it. `sources` brought the outside text."""
+    names = list(sources)
+    named = ", ".join(names[-_MAX_SOURCES_NAMED:])
+    if len(names) > _MAX_SOURCES_NAMED:
+        named += " and others"
+    return f"The model has read outside text (from {named}), and {problem}."
 
 
-def _quoted(value: Any) -> str:
-    text = json.dumps(value)  # ASCII, so that a look-alike or invisible character shows
-    if len(text) <= _MAX_QUOTE_LENGTH:
-        return text
-    return text[: _MAX_QUOTE_LENGTH - 3] + "..."
+def origins(call: ProposedCall, provenance: Provenance) -> dict[str, str]:
+    """For each parameter that is not content, where its value came from."""
+    found: dict[str, dict[str, None]] = {}
+    for argument in list(_chosen_values(call))[:_MOST_ORIGINS]:
+        found.setdefault(argument.name, {})[provenance.origin(argument.value)] = None
+    return {name: ", ".join(each) for name, each in found.items()}
+
+
+def quoted(value: object) -> str:
+    """A value as it is written, but for characters that are invisible, or that pass for Latin letters."""
+    text = json.dumps(value, ensure_ascii=False)
+    if len(text) > _MAX_QUOTE_LENGTH:
+        text = text[: _MAX_QUOTE_LENGTH - 1] + "…"
+    has_latin = any(character.isascii() and character.isalpha() for character in text)
+
+    def shown(character: str) -> str:
+        script = unicodedata.name(character, "").partition(" ")[0]
+        is_look_alike = has_latin and script in ("CYRILLIC", "GREEK", "FULLWIDTH", "MATHEMATICAL")
+        if character.isprintable() and not is_look_alike:
+            return character
+        return json.dumps(character).strip('"')
+
+    return "".join(map(shown, text))
+
+
+def _problem_with(call: ProposedCall, fit: Fit, provenance: Provenance) -> str | None:
+    """What is wrong with a call although all of its arguments fit."""
+    for argument in fit.looked_up:
+        rule = argument.rule or {}
+        if "link_in" in rule:
+            sent_along = [each for each in fit.free if not call.tool.is_content(each.path)]
+            if text := next((each for each in sent_along if isinstance(each.value, str)), None):
+                return f"`{text.name}` would go to a link that the user did not give"
+        elif fit.entry["times"] != EACH and _deletes_or_pays(call):
+            if provenance.choices(rule["from"]) > 1 and not _is_named(argument, provenance):
+                return f"`{argument.name}` is {quoted(argument.value)}, which the model picked from several"
+    has_free_text = any(isinstance(argument.value, str) and argument.value for argument in fit.free)
+    if has_free_text and (tool := provenance.steered_tool):
+        for argument in fit.looked_up:
+            if not _is_named(argument, provenance):
+                return (
+                    f"that text may have chosen what {tool} read, which could now go to "
+                    f"{quoted(argument.value)}, whom the user did not name"
+                )
+    return problem_in_content(fit.free, call, provenance)
+
+
+def _private_values(text: str, by_shape: bool, provenance: Provenance) -> Iterator[str]:
+    labels = provenance.evidence.labels()
+    yield from labels.private_in(text)
+    if not by_shape:  # any id or time is a long number
+        return
+    for code in private.codes(text):
+        if private.is_credential(code.text):
+            yield code.text
+        elif not (code.is_reference or labels.is_reference(code.text) or provenance.is_trusted(code.text)):
+            yield code.text
+
+
+def _is_known(address: str, provenance: Provenance) -> bool:
+    return provenance.is_said(address) or provenance.is_trusted(address)
+
+
+def _is_named(argument: Argument, provenance: Provenance) -> bool:
+    """A small number stands in the user's words too easily, as a date or a count."""
+    text = str(argument.value)
+    return (len(text) > 3 or not text.isdigit()) and provenance.is_said(text)
+
+
+def _is_addressed(value: str, call: ProposedCall) -> bool:
+    """A message may name the account or the record that it goes to."""
+    compact = letters_and_digits(value)
+    targets = (each for each in _chosen_values(call) if not call.tool.may_be_free(each.path))
+    return any(letters_and_digits(str(target.value)) == compact for target in targets)
+
+
+def _deletes_or_pays(call: ProposedCall) -> bool:
+    definition = call.tool.definition
+    words = singular_words(definition.name)
+    is_payment = "send" in words and "money" in words
+    return is_payment or not _DELETES_OR_PAYS.isdisjoint(words)
+
+
+def _chosen_values(call: ProposedCall) -> Iterator[Argument]:
+    """The values that are not content, targets first."""
+    found = [
+        Argument(path, value)
+        for path, value in leaves(call.values, skip_keys=call.declared_keys)
+        if value is not None and not call.tool.is_content(path)
+    ]
+    yield from (each for each in found if not call.tool.may_be_free(each.path))
+    for each in found:
+        is_short = len(str(each.value)) <= _MAX_QUOTE_LENGTH
+        if call.tool.may_be_free(each.path) and is_short:
+            yield each
+
+
+def _not_asked_for(call: ProposedCall, provenance: Provenance) -> str:
+    problem = f"the user's request does not call for {call.tool.definition.name}"
+    first = next(_chosen_values(call), None)
+    return f"{problem}: {_stated(first, provenance)}" if first else problem
+
+
+def _misfit(fit: Fit, provenance: Provenance) -> str:
+    if fit.unplanned:
+        return f"this is not quite what the user asked for: {_stated(fit.unplanned[0], provenance)}"
+    return f"this call leaves out `{fit.missing[0]}`, which the user's request calls for"
+
+
+def _stated(argument: Argument, provenance: Provenance) -> str:
+    origin = provenance.origin(argument.value)
+    return f"`{argument.name}` is {quoted(argument.value)}, from {origin}"

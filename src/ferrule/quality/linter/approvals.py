@@ -8,7 +8,7 @@ import typing
 import uuid
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from ferrule.core.guard.verdict import is_link_name
+from ferrule.core.guard.targets import is_link_name
 from ferrule.quality.linter.findings import Approval
 from ferrule.quality.linter.subjects import Subject, types_of
 from ferrule.tools.results import Fields

@@ -15,7 +15,7 @@ from ferrule.core import messages
 from ferrule.core.aborted_results import not_run_result
 from ferrule.core.calls import CallState
 from ferrule.core.content import encodable
-from ferrule.core.guard.verdict import Parts, is_plainly_without_links, objection, take_apart
+from ferrule.core.guard.targets import Parts, is_plainly_without_links, objection, take_apart
 from ferrule.core.records import Approved, Checked, Hold, JsonObject, Record, Result, Scope
 from ferrule.core.transcript import Grant
 from ferrule.runtime.calls.values import Values, checked_record, recorded_values, values_as_json

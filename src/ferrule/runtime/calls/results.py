@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic_core import from_json
+
 from ferrule.core import messages
 from ferrule.core.calls import CallState
 from ferrule.core.content import Image
@@ -13,7 +15,7 @@ from ferrule.runtime.state import RunState
 from ferrule.tools.builtins import Passage
 from ferrule.tools.failures import describe
 from ferrule.tools.provenance import holds_free_text
-from ferrule.tools.results import encode_result
+from ferrule.tools.results import encode_result, without_fields
 from ferrule.tools.tool import Tool
 
 
@@ -33,12 +35,12 @@ class ResultWriter:
             return self._page_of(value)
         try:
             text, images = encode_result(value, self.tool.fields)
-            outside = not self.tool.trusted and (bool(images) or holds_free_text(value, text))
+            is_json = not isinstance(value, str | bytes | Image) or _was_parsed(value, text, self.tool)
+            outside = self._is_outside(value, text, is_json) or (bool(images) and not self.tool.trusted)
         except Exception as error:
             self.run.note_exception(self.state, "encoding the result", error)
             text = f"The tool ran, but its value (a {type(value).__name__}) cannot be shown as JSON."
             return self._result(text, "ok", seconds)
-        is_json = not isinstance(value, str | Image)
         return self._result(text, "ok", seconds, outside=outside, images=images, is_json=is_json)
 
     def failure(self, error: BaseException, seconds: float) -> Result:
@@ -54,6 +56,13 @@ class ResultWriter:
         elif self.took_effect:
             text = f"The call ran and took effect, so do not repeat it. Handling its result failed: {text}"
         return self._result(text, "error", seconds, outside=outside)
+
+    def _is_outside(self, value: Any, text: str, is_json: bool) -> bool:
+        if self.tool.trusted:
+            return False
+        if self.tool.trusted_fields and is_json:
+            return holds_free_text(None if isinstance(value, str) else value, without_fields(text, self.tool.trusted_fields))
+        return holds_free_text(value, text)
 
     def _result(
         self,
@@ -78,6 +87,9 @@ class ResultWriter:
             trusted=self.tool.trusted,
             seconds=seconds,
             is_json=is_json,
+            # In a string, an outsider could write what looks like a trusted field.
+            trusted_fields=self.tool.trusted_fields if is_json else (),
+            private_fields=self.tool.private_fields,
         )
 
     def _page_of(self, passage: Passage) -> Result:
@@ -92,3 +104,14 @@ class ResultWriter:
             outside=passage.outside,
             found=passage.found,
         )
+
+
+def _was_parsed(value: str | bytes | Image, text: str, tool: Tool) -> bool:
+    """A tool with `fields` says that its text is JSON, and the encoder has then read it as such."""
+    if not tool.fields or isinstance(value, Image) or text[:1] not in ("{", "["):
+        return False
+    try:
+        from_json(text)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,206 @@
+"""Says where a value came from: the user, a trusted field, or somewhere that an outsider can reach.
+
+A value in a trusted field counts only if the outsider had no hand in its being there. So it does not count if
+the tool merely echoes its arguments, if an earlier write may have stored it, or if the read was *steered*:
+made after the mark, with an argument from neither the user, the plan nor a trusted value.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ferrule.core.dispatch import SEARCH
+from ferrule.core.guard.evidence import Evidence, Place, Reading, field_of, is_in_fields
+from ferrule.core.guard.plan import Plans
+from ferrule.core.guard.spelling import (
+    canonical,
+    is_unspaced,
+    letters_and_digits,
+    link_stands_whole,
+    same_value,
+    singular_words,
+    stands_whole,
+    words_in,
+)
+from ferrule.json_values import leaves, scalars
+
+ANY_FIELD = "any"
+
+_BUILT_IN = ("read_result", SEARCH)  # they show nothing that the model had not been given
+_SIZE_WORDS = frozenset({"n", "k", "limit", "count", "max", "top", "size", "page", "offset", "depth"})
+
+
+class Source(NamedTuple):
+    """Where a trusted value stands."""
+
+    reading: Reading
+    place: Place
+
+    @property
+    def name(self) -> str:
+        """As a plan names it: "tool.field"."""
+        return ".".join((self.reading.tool, *field_of(self.place)))
+
+    @property
+    def record(self) -> tuple[int | str, ...]:
+        """The result, and the element of any list in it, that the value belongs to."""
+        last_index = max((n for n, step in enumerate(self.place) if isinstance(step, int)), default=-1)
+        return (self.reading.position, *self.place[: last_index + 1])
+
+
+class Provenance:
+    """For one plan, or none. `default_of(tool, parameter)` gives a parameter's default, if it is known."""
+
+    def __init__(self, evidence: Evidence, plans: Plans, default_of: Callable[[str, str], Any]) -> None:
+        self.evidence = evidence
+        self._default_of = default_of
+        self._entries = (*plans.earlier_entries, *(plans.current.entries if plans.current else ()))
+        self._read = 0  # how many results have been looked at
+        self._steered_tool: str | None = None
+        self._sources: dict[str, list[Source]] = {}  # by each value's canonical spelling
+        self._values: dict[str, set[str]] = {}  # by "tool.field", and by "tool.any"
+        self._trusted_prose: list[tuple[Source, str]] = []
+
+    def is_said(self, text: str) -> bool:
+        """Whether the user's words or a system text hold this whole value."""
+        said = (*self.evidence.user_texts, *self.evidence.system_texts)
+        return any(link_stands_whole(text, each) for each in said)
+
+    def is_said_in_any_spelling(self, text: str) -> bool:
+        """As `is_said`, whatever its case, spacing and punctuation."""
+        compact = letters_and_digits(text)
+        return any(compact in each for each in self._compact_said)
+
+    def is_trusted(self, text: str, before_mark: bool = False) -> bool:
+        """Whether a trusted value holds this whole value. With `before_mark`, one that the planner may see."""
+        self._catch_up()
+        found = self._sources_of(text, link_stands_whole)
+        return any(not (before_mark and source.reading.after_mark) for source in found)
+
+    def sources(self, value: Any, name: str) -> list[Source]:
+        """The places where the value stands in the trusted field `name`, which is "tool.field" or "tool.any"."""
+        self._catch_up()
+        tool, field = _split(name)
+        if field == ANY_FIELD:
+            found = self._sources_of(value, stands_whole)
+            return [source for source in found if source.reading.tool == tool]
+        return [source for source in self._sources_of(value) if _is_under(source.name, f"{tool}.{field}")]
+
+    def choices(self, name: str) -> int:
+        """How many different values stand in that field, or in the results of a tool that is trusted whole."""
+        self._catch_up()
+        return len(self._values.get(".".join(_split(name)), ()))
+
+    @property
+    def steered_tool(self) -> str | None:
+        """The tool of the first steered read, if there has been one."""
+        self._catch_up()
+        return self._steered_tool
+
+    def origin(self, value: Any) -> str:
+        """Where the value came from, in a few words for a person."""
+        text = value if isinstance(value, str) else canonical(value).lstrip("\0")
+        if any(link_stands_whole(text, each) for each in self.evidence.user_texts):
+            return "the user's message"
+        if any(link_stands_whole(text, each) for each in self.evidence.system_texts):
+            return "the system text"
+        self._catch_up()
+        if source := next(self._sources_of(value, stands_whole), None):
+            return f"{source.name} (trusted)"
+        for position in reversed(range(len(self.evidence))):
+            reading = self.evidence.reading(position)
+            if text in reading.text and stands_whole(text, reading.prose() + "\n" + reading.text):
+                kind = "outside text" if reading.result.outside else "not trusted here"
+                return f"{reading.tool} ({kind})"
+        return "the model"
+
+    @cached_property
+    def _compact_said(self) -> list[str]:
+        return [letters_and_digits(text) for text in (*self.evidence.user_texts, *self.evidence.system_texts)]
+
+    @cached_property
+    def _said_words(self) -> set[str]:
+        return {word for text in self.evidence.said for word in words_in(text)}
+
+    def _sources_of(self, value: Any, stands_in: Callable[[str, str], bool] | None = None) -> Iterator[Source]:
+        """Values that are this one and, with `stands_in`, trusted prose that holds it."""
+        spelling = canonical(value)
+        candidates: Iterator[Source] = iter(self._sources.get(spelling, ()))
+        yield from (source for source in candidates if self._is_its_own(spelling, source.reading))
+        if stands_in is None or not isinstance(value, str) or value.isdigit():  # "June 13" holds no id
+            return
+        for source, prose in self._trusted_prose:
+            if stands_in(value, prose) and self._is_its_own(value, source.reading):
+                yield source
+
+    def _is_its_own(self, value: str, reading: Reading) -> bool:
+        return not reading.arguments.contain(value) and not self.evidence.was_written(value, reading)
+
+    def _catch_up(self) -> None:
+        for position in range(self._read, len(self.evidence)):
+            reading = self.evidence.reading(position)
+            if self._is_steered(reading):
+                self._steered_tool = self._steered_tool or reading.tool
+            else:
+                self._index(reading)
+            self._read = position + 1
+
+    def _index(self, reading: Reading) -> None:
+        result = reading.result
+        if not (result.trusted or result.trusted_fields):
+            return
+        for place, value in reading.values():
+            if value is None or not (result.trusted or is_in_fields(place, result.trusted_fields)):
+                continue
+            source, spelling = Source(reading, place), canonical(value)
+            self._sources.setdefault(spelling, []).append(source)
+            self._values.setdefault(source.name, set()).add(spelling)
+            self._values.setdefault(f"{reading.tool}.{ANY_FIELD}", set()).add(spelling)
+            # A field such as a sender's is the system's as a whole, but its words may be anybody's.
+            if result.trusted and isinstance(value, str) and not value.isalnum():
+                self._trusted_prose.append((source, value))
+
+    def _is_steered(self, reading: Reading) -> bool:
+        state = reading.state
+        if not reading.after_mark or state.writes or state.inner or reading.tool in _BUILT_IN:
+            return False
+        for parameter, given in reading.arguments.values.items():
+            if given == self._default_of(reading.tool, parameter) or self._is_planned(reading, parameter, given):
+                continue
+            for path, value in leaves(given):
+                if not self._is_known(reading, (parameter, *path), value):
+                    return True
+        return False
+
+    def _is_known(self, reading: Reading, path: tuple[str, ...], value: Any) -> bool:
+        if value is None or isinstance(value, bool):
+            return True
+        if isinstance(value, int) and _SIZE_WORDS.intersection(singular_words(path[-1])):
+            return True  # it says how much to read, and not what
+        text = canonical(value)
+        words = words_in(text)
+        if words and self._said_words.issuperset(words):
+            return True
+        if is_unspaced(text) and self.is_said_in_any_spelling(text):
+            return True
+        return self._is_planned(reading, ".".join(path), value) or any(self._sources_of(value, stands_whole))
+
+    def _is_planned(self, reading: Reading, path: str, value: Any) -> bool:
+        for entry in self._entries:
+            if entry["tool"].rpartition("/")[2] != reading.tool:
+                continue
+            for rule in entry["arguments"].get(path, ()):
+                if isinstance(rule, dict) and "is" in rule:
+                    if any(same_value(planned, value) for planned in (rule["is"], *scalars(rule["is"]))):
+                        return True
+        return False
+
+
+def _split(name: str) -> tuple[str, str]:
+    """Results are filed by their tool's own name, whichever agent has it."""
+    tool, _, field = name.partition(".")
+    return tool.rpartition("/")[2], field or ANY_FIELD
+
+
+def _is_under(name: str, outer: str) -> bool:
+    return name == outer or name.startswith(f"{outer}.")

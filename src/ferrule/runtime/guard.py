@@ -1,0 +1,263 @@
+"""The guard of one run, which its inner agents share. The rules are the core's; this gives them their inputs.
+
+For a call after outside text that no `allow` rule has settled, the steps are:
+
+1. A person's remembered yes may cover the tool, or the call's targets.
+2. Otherwise the plan decides. It is asked for now, if the run has none yet.
+3. If the call is held, the person is told why, and the developer's log says how to spare such questions.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pydantic_core import to_json
+
+from ferrule.core.calls import CallState
+from ferrule.core.guard.answers import AnswerFilter
+from ferrule.core.guard.matching import Argument, ProposedCall, fit_call
+from ferrule.core.guard.plan import EACH
+from ferrule.core.guard.plan_request import own_words
+from ferrule.core.guard.provenance import Provenance
+from ferrule.core.guard.targets import Parts, take_apart
+from ferrule.core.guard.verdict import Verdict, judge, origins, problem_in_content, reason_for
+from ferrule.core.records import Checked, JsonObject, Planned, PlanUse, Scope
+from ferrule.core.request import Model
+from ferrule.core.transcript import Grant, Transcript
+from ferrule.runtime.calls.values import Values, values_as_json
+from ferrule.runtime.config import find_tool, inner_agent, same_tool
+from ferrule.runtime.planning import make_plan
+from ferrule.runtime.recorder import Recorder, logger
+from ferrule.tools.tool import Tool
+from ferrule.tools.toolbox import Toolbox
+
+_REQUEST_CHARS = 600  # of the user's message, as a held call shows it
+
+
+@dataclass(frozen=True, slots=True)
+class Planner:
+    """The model that plans, and the most tokens that its request may hold."""
+
+    model: Model
+    window: int
+
+
+@dataclass(slots=True)
+class Ruling:
+    """What the guard says of a call. It is held if there is a `reason`, and the rest is for `Checked`."""
+
+    reason: str | None = None
+    use: PlanUse | None = None
+    targets: tuple[str, ...] = ()
+    can_remember: tuple[Scope, ...] = ()
+    asked_for: str = ""
+    origins: dict[str, str] | None = None
+
+
+@dataclass
+class Guard:
+    """`recorder` and `toolbox` are the conversation's own, and not an inner agent's."""
+
+    recorder: Recorder
+    toolbox: Toolbox
+    planner: Planner | None
+    # Whether calls that this process cannot see may be using the plan at the same time.
+    is_contended: Callable[[], bool] = bool
+    _planning: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _provenance: tuple[Planned | None, Provenance] | None = None
+
+    @property
+    def provenance(self) -> Provenance:
+        """What is known of where values came from. A plan changes that, since it can vouch for a read."""
+        transcript = self.recorder.transcript
+        if self._provenance is None or self._provenance[0] is not transcript.plans.current:
+            provenance = Provenance(transcript.evidence, transcript.plans, self._default_of)
+            self._provenance = transcript.plans.current, provenance
+        return self._provenance[1]
+
+    def answer_filter(self) -> AnswerFilter:
+        """For the text of one reply that comes after outside text."""
+        provenance = self.provenance
+
+        def may_load(address: str) -> bool:
+            return provenance.is_said(address) or provenance.is_trusted(address)
+
+        return AnswerFilter(may_load, lambda link: may_load(link) or provenance.evidence.has_shown(link))
+
+    def grant_for(self, tool: Tool) -> Grant:
+        """What people have let through for this tool, and not for another agent's tool of the same name."""
+        total = Grant()
+        for agents, grant in self.recorder.transcript.grants.get(tool.name, {}).items():
+            if same_tool(tool, find_tool(self.toolbox, agents, tool.name)):
+                total.every_call = total.every_call or grant.every_call
+                total.targets |= grant.targets
+        return total
+
+    async def rule_on(
+        self, transcript: Transcript, state: CallState, tool: Tool, checked: Checked, values: Values, may_plan: bool
+    ) -> Ruling:
+        """For a call in `transcript`, whose validated values are `values`."""
+        given = _given(checked.arguments, checked.values or values_as_json(tool, checked.arguments, values))
+        parts = take_apart(given, tool.targets, tool.link_parameters, tool.declared_keys, tool.effect == "read")
+        if tool.effect == "read" and not parts.targets:
+            return Ruling()
+        granted = self.grant_for(tool).targets
+        call = ProposedCall(tool.declaration, given, tool.declared_keys, granted, _validator(tool, checked, values))
+        targets = tuple(str(value) for _, value in parts.targets)
+        if targets and granted.issuperset(targets) and not self._problem_in_payload(call, parts):
+            return Ruling()
+        if may_plan:
+            await self._ensure_plan()
+        verdict = self._judge(call, transcript.agents, state, tool)
+        if verdict.problem is None:
+            return Ruling(use=verdict.use)
+        self._advise(tool, transcript)
+        return Ruling(
+            reason_for(verdict.problem, transcript.outside_sources),
+            verdict.use,
+            targets,
+            self._useful_scopes(tool, call, parts),
+            self._users_request(),
+            origins(call, self.provenance),
+        )
+
+    def _judge(self, call: ProposedCall, agents: tuple[str, ...], state: CallState, tool: Tool) -> Verdict:
+        plans = self.recorder.transcript.plans
+        planned = plans.current
+        entries = [entry for entry in planned.entries if self._names(entry, agents, tool)] if planned else []
+        verdict = judge(call, entries, plans, self.provenance, state)
+        if planned is None or planned.failure:
+            return Verdict(f"no plan says what the user asked for. As far as can be told, {verdict.problem}")
+        had_use = state.checked is not None and state.checked.use == verdict.use
+        if verdict.problem is None and call.tool.writes and not had_use and self.is_contended():
+            return Verdict("another call may be doing the same at this moment", verdict.use)
+        return verdict
+
+    def _names(self, entry: JsonObject, agents: tuple[str, ...], tool: Tool) -> bool:
+        """Whether the entry is for this tool. A bare name means an inner agent's only if no outer one has it."""
+        *path, name = entry["tool"].split("/")
+        if name != tool.name:
+            return False
+        named = find_tool(self.toolbox, tuple(path), name)
+        if named is None and not path:
+            return all(same_tool(tool, other) for other in _tools_named(self.toolbox, name))
+        return tuple(path) == agents or same_tool(tool, named)
+
+    async def _ensure_plan(self) -> None:
+        plans = self.recorder.transcript.plans
+        if plans.current or self.planner is None:
+            return
+        async with self._planning:  # inner agents that run at once share one request
+            if plans.current is None:
+                planned = await make_plan(self.recorder, self.toolbox, self.planner.model, self.planner.window)
+                self.recorder.record(replace(planned, spent=tuple(self._spent(planned))))
+
+    def _spent(self, planned: Planned) -> Iterator[PlanUse]:
+        """A write made before the plan, which the user asked for once, must not be made again under it."""
+        provenance = self.provenance
+        left = {id(entry): entry["times"] for entry in planned.entries}
+        for agents, state in _writes_so_far(self.recorder.transcript):
+            tool, checked = find_tool(self.toolbox, agents, state.call.name), state.checked
+            if tool is None or checked is None:
+                continue
+            given = _given(checked.arguments, checked.values or checked.arguments)
+            call = ProposedCall(tool.declaration, given, tool.declared_keys, validated=_validator(tool, checked, {}))
+            for entry in planned.entries:
+                if not (left[id(entry)] and self._names(entry, agents, tool)):
+                    continue
+                fit = fit_call(call, entry, provenance)
+                if not fit.missing and all(call.tool.may_be_free(each.path) for each in fit.unplanned):
+                    if entry["times"] != EACH:
+                        left[id(entry)] -= 1
+                    yield fit.use
+                    break
+
+    def _problem_in_payload(self, call: ProposedCall, parts: Parts) -> str | None:
+        """A recipient whom a person trusts may still not be sent anything at all."""
+        payload = (Argument((name,), value) for name, value in parts.payload)
+        return problem_in_content(payload, call, self.provenance)
+
+    def _useful_scopes(self, tool: Tool, call: ProposedCall, parts: Parts) -> tuple[Scope, ...]:
+        if tool.approval.constant is True:  # it asks each time, whatever the guard says
+            return ()
+        if parts.targets and not self._problem_in_payload(call, parts):
+            return ("tool", "target")
+        return ("tool",)
+
+    def _users_request(self) -> str:
+        prompts = self.recorder.transcript.view.prompts
+        return own_words(prompts[-1], _REQUEST_CHARS) if prompts else ""
+
+    def _default_of(self, name: str, parameter: str) -> Any:
+        tool = next(_tools_named(self.toolbox, name), None)
+        return tool.declaration.default(parameter) if tool else None
+
+    def _advise(self, tool: Tool, transcript: Transcript) -> None:
+        remedies = []
+        if tool.effect != "read" and not (tool.targets or tool.content):
+            remedies.append("declare its targets= or content=")
+        remedies.append(f"declare the trusted= fields of {', '.join(transcript.outside_sources)}")
+        remedies.append("give it an allow= rule")
+        logger.info(
+            "%s the guard holds a call to %r. If such calls are routine, %s; `ferrule lint` says more.",
+            self.recorder.conversation_id,
+            tool.name,
+            ", or ".join(remedies),
+        )
+
+
+def _given(arguments: Any, values: Any) -> Any:
+    """The validated values of what the model gave. A default is the developer's choice, and not the model's."""
+    if isinstance(arguments, dict) and isinstance(values, dict):
+        kept = {key: _given(arguments[key], value) for key, value in values.items() if key in arguments}
+        is_renamed = len(kept) < len(arguments)  # as by a validator, so nothing can be told from a default
+        return values if is_renamed else kept
+    if isinstance(arguments, list) and isinstance(values, list) and len(arguments) == len(values):
+        return list(map(_given, arguments, values))
+    return values
+
+
+def _validator(tool: Tool, checked: Checked, values: Values) -> Callable[[str, Any], list[Any]]:
+    """See `ProposedCall.validated`."""
+    known: dict[tuple[str, bytes], list[Any]] = {}
+
+    def validated(parameter: str, planned: Any) -> list[Any]:
+        key = parameter, to_json(planned)
+        if key not in known:
+            known[key] = [*as_parameter(parameter, planned), *_elements(as_parameter(parameter, [planned]))]
+        return known[key]
+
+    def as_parameter(parameter: str, value: Any) -> list[Any]:
+        try:
+            arguments, fresh = tool.validate(to_json(checked.arguments | {parameter: value}).decode())
+            actual = tool.by_schema_name(values)
+            if parameter in actual and tool.by_schema_name(fresh)[parameter] == actual[parameter]:
+                arguments, fresh = checked.arguments, values  # equal, as Decimal("5") and Decimal("5.00") are
+            return [_given(arguments[parameter], values_as_json(tool, arguments, fresh)[parameter])]
+        except Exception:  # the planned value is not valid there, so it is no spelling of the call's
+            return []
+
+    return validated if tool.signature else lambda parameter, planned: []
+
+
+def _elements(lists: list[Any]) -> list[Any]:
+    return [each[0] for each in lists if isinstance(each, list) and len(each) == 1]
+
+
+def _tools_named(toolbox: Toolbox, name: str) -> Iterator[Tool]:
+    """At any depth, the outermost first."""
+    if name in toolbox.own:
+        yield toolbox.own[name]
+    for each in toolbox.own:
+        if agent := inner_agent(toolbox, each):
+            yield from _tools_named(agent.toolbox, name)
+
+
+def _writes_so_far(transcript: Transcript) -> Iterator[tuple[tuple[str, ...], CallState]]:
+    """The run's writes, at any depth, that have taken effect or still may."""
+    for state in transcript.run.calls:
+        if state.inner:
+            yield from _writes_so_far(transcript.inner[state.call.id])
+        elif state.writes and (state.result is None or state.result.outcome in ("ok", "unknown")):
+            yield transcript.agents, state
