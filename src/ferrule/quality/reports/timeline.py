@@ -1,227 +1,339 @@
-"""Lays a conversation's records out in time: a row for each model turn and call, with its bars."""
+"""Lays a conversation's records out in time, for the template `conversation.html`.
+
+The records are split into runs. Each model turn, call and note becomes a `Row`, with a `Bar` for each stretch
+of time that it took. Once a run has all of its rows, its bars are placed on one axis. What a record means for
+a call or for the run is the core's to say, so the records are also folded into a `Transcript`.
+"""
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-from ferrule.core import records as r
+from ferrule.core.calls import CallState, Phase
 from ferrule.core.content import Outside
-from ferrule.core.dispatch import real_call
-from ferrule.core.view import NO_SETUP
+from ferrule.core.records import (
+    Approved,
+    Call,
+    CallRecord,
+    Checked,
+    Interrupted,
+    JsonObject,
+    Nested,
+    Opened,
+    Overrides,
+    Prompt,
+    Pruned,
+    Record,
+    Reply,
+    Result,
+    Setup,
+    Usage,
+)
+from ferrule.core.recovery import status_of
+from ferrule.core.transcript import Transcript
+from ferrule.journal.backend import TimedRecord
 
 _IDLE_SHARE = 0.15  # of a run's busy time: the most that one wait takes up on its axis
-_IDLE = ("held", "cut")
+_UNNOTICED_SECONDS = 1  # a wait that is shortened by less goes unmentioned
+_BAR_OF_PHASE = {Phase.HELD: "held", Phase.RUNNING: "running"}
 
 
 @dataclass(slots=True)
 class Bar:
-    kind: str  # "model", an outcome, "running", or one of _IDLE
+    """A stretch of time. `kind` is "model", "held", "running", an outcome, or "cut" if it was interrupted."""
+
+    kind: str
     began: float
     ended: float | None = None
     left: float = 0.0  # in percent of the axis
     width: float = 0.0
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether a model or a tool is known to have been at work."""
+        return self.kind not in ("held", "cut")
+
+    @property
+    def seconds(self) -> float:
+        """Its length, or 0 if it has not ended."""
+        if self.ended is None:
+            return 0.0
+        return self.ended - self.began
+
 
 @dataclass(slots=True)
 class Row:
-    """`record` is the one that began it, or for a call the Call."""
+    """One line of the page. `record` is the record that it shows, or for a call the `Call`."""
 
     record: Any
-    depth: int
+    depth: int  # how many agents it is nested in
     bars: list[Bar] = field(default_factory=list)
-    step: int = 0
-    checked: r.Checked | None = None
-    result: r.Result | None = None
-    holds: dict[str, None] = field(default_factory=dict)  # every reason that it ever waited for
-    events: list[tuple[float, r.Approved | r.Interrupted]] = field(default_factory=list)
+    step: int = 0  # for a model's turn, its number in the run
+    checked: Checked | None = None
+    result: Result | None = None
+    holds: list[str] = field(default_factory=list)  # every reason that the call ever waited for
+    events: list[tuple[float, Approved | Interrupted]] = field(default_factory=list)
+    inner: list["Row"] = field(default_factory=list)  # of the agent that the call runs
 
     @property
     def kind(self) -> str:
+        """The name of its record's class."""
         return type(self.record).__name__
 
     @property
     def state(self) -> str:
-        last = self.bars[-1].kind if self.bars and self.bars[-1].ended is None else "waiting"
-        return self.result.outcome if self.result else last
+        """The call's outcome, or before it has one "held", "running" or "waiting"."""
+        if self.result:
+            return self.result.outcome
+        bar = self._open_bar()
+        return bar.kind if bar else "waiting"
 
     @property
     def seconds(self) -> float:
-        return sum(bar.ended - bar.began for bar in self.bars if bar.ended and bar.kind not in _IDLE)
+        """How long the model or the tool worked."""
+        return sum(bar.seconds for bar in self.bars if bar.is_busy)
 
     @property
     def waited(self) -> float:
-        return sum(bar.ended - bar.began for bar in self.bars if bar.ended and bar.kind == "held")
+        """How long the call waited for a person."""
+        return sum(bar.seconds for bar in self.bars if bar.kind == "held")
 
     @property
-    def arguments(self) -> r.JsonObject | None:
-        """Those that ran, or would have. None where validation has not passed them."""
-        return (self.checked.shown or self.checked.arguments) if self.checked else None
+    def arguments(self) -> JsonObject | None:
+        """The values that ran, or would have. None where validation has not passed them."""
+        if self.checked is None:
+            return None
+        return self.checked.values or self.checked.arguments
 
     @property
     def is_approved(self) -> bool:
-        return any(isinstance(event, r.Approved) for _, event in self.events)
+        """Whether a person ever said yes to the call."""
+        return any(isinstance(event, Approved) for _, event in self.events)
 
     @property
     def is_notable(self) -> bool:
+        """Whether the page's filter keeps it: a prompt, or a call that writes, was held or failed."""
+        if not isinstance(self.record, Call):
+            return isinstance(self.record, Prompt)
         writes = self.checked is not None and self.checked.effect != "read"
-        return self.kind == "Prompt" or (
-            self.kind == "Call" and (writes or bool(self.holds) or self.state != "ok")
-        )
+        return writes or bool(self.holds) or self.state != "ok"
 
     @property
     def is_changed(self) -> bool:
         """Whether a person, a hook or a repair made the arguments differ from the model's."""
+        if self.checked is None:
+            return False
         try:
-            return self.checked is not None and json.loads(self.record.arguments) != self.checked.arguments
+            return bool(json.loads(self.record.arguments) != self.checked.arguments)
         except (ValueError, RecursionError):
             return False
 
-    def begin(self, kind: str | None, at: float) -> None:
+    def follow(self, state: CallState, at: float, record: CallRecord) -> None:
+        """Take in a record about this row's call. `state` is the call once the core has applied it."""
+        self.checked = state.checked
+        self.result = state.result
+        if isinstance(record, Approved | Interrupted):
+            self.events.append((at, record))
+        if state.is_held and state.checked and state.checked.holds:
+            self.holds += [reason for reason in state.checked.holds.values() if reason not in self.holds]
+        if state.phase is state.previous_phase:
+            return
+        self._end_open_bar(at, record)
+        if state.phase in _BAR_OF_PHASE:
+            self.bars.append(Bar(_BAR_OF_PHASE[state.phase], at))
+
+    def _open_bar(self) -> Bar | None:
         if self.bars and self.bars[-1].ended is None:
-            self.bars[-1].ended = max(at, self.bars[-1].began)
-        if kind:
-            self.bars.append(Bar(kind, at))
+            return self.bars[-1]
+        return None
+
+    def _end_open_bar(self, at: float, record: CallRecord) -> None:
+        bar = self._open_bar()
+        if bar is None:
+            return
+        if isinstance(record, Interrupted):
+            bar.kind = "cut"  # nobody knows for how long it ran
+        elif isinstance(record, Result) and bar.kind == "running":
+            bar.kind = record.outcome
+            at = min(at, bar.began + record.seconds)  # after a crash, the result is recorded much later
+        bar.ended = max(at, bar.began)
 
 
 @dataclass(slots=True)
-class Run:
+class RunTimeline:
     """All from one prompt to the next, the work of inner agents included."""
 
     began: float
-    last: float
-    rows: list[Row] = field(default_factory=list)
-    usage: r.Usage = field(default_factory=r.Usage)
-    status: str = "unfinished"
-    shortened: bool = False
+    last: float  # the time of its last record
+    rows: list[Row]
+    status: str  # as for a `Run`, or "unfinished"
+    shortened: bool = False  # some wait is drawn shorter than it was
 
     @property
     def seconds(self) -> float:
+        """From its first record to its last."""
         return self.last - self.began
 
-    def lay_out(self) -> None:
+    @property
+    def usage(self) -> Usage:
+        """The tokens of its model turns and summaries."""
+        return sum((row.record.usage for row in self.rows if isinstance(row.record, Reply | Pruned)), Usage())
+
+    def place_bars(self) -> None:
+        """Give each bar its place on the axis."""
+        bars = [bar for row in self.rows for bar in row.bars]
+        positions = self._positions(bars)
+        length = max(positions.values()) or 1
+        for bar in bars:
+            left, right = positions[bar.began], positions[self._end_of(bar)]
+            bar.left = 100 * left / length
+            bar.width = 100 * (right - left) / length
+
+    def _end_of(self, bar: Bar) -> float:
+        if bar.ended is None:
+            return max(bar.began, self.last)
+        return bar.ended
+
+    def _positions(self, bars: list[Bar]) -> dict[float, float]:
         """Time runs evenly while anything works. A wait, perhaps of days for a person, is drawn short."""
-        bars = [(bar, max(bar.began, bar.ended or self.last)) for row in self.rows for bar in row.bars]
-        changes = Counter({self.began: 0, self.last: 0})
-        for bar, ended in bars:
-            changes[bar.began] += bar.kind not in _IDLE
-            changes[ended] -= bar.kind not in _IDLE
-        gaps, working = [], 0
-        for start, end in pairwise(sorted(changes)):
-            working += changes[start]
-            gaps.append((end, end - start, working))
-        longest = _IDLE_SHARE * sum(length for _, length, working in gaps if working)
-        place, total = {min(changes): 0.0}, 0.0
-        for end, length, working in gaps:
-            place[end] = total = total + (length if working else min(length, longest))
-            self.shortened |= not working and length > longest + 1
-        scale = 100 / (total or 1)
-        for bar, ended in bars:
-            bar.left, bar.width = scale * place[bar.began], scale * (place[ended] - place[bar.began])
+        intervals = list(self._intervals(bars))
+        busy_seconds = sum(end - start for start, end, is_busy in intervals if is_busy)
+        longest_wait = _IDLE_SHARE * busy_seconds
+        first_moment = intervals[0][0] if intervals else self.began
+        positions = {first_moment: 0.0}
+        for start, end, is_busy in intervals:
+            drawn = end - start
+            if not is_busy:
+                drawn = min(drawn, longest_wait)
+            if end - start > drawn + _UNNOTICED_SECONDS:
+                self.shortened = True
+            positions[end] = positions[start] + drawn
+        return positions
+
+    def _intervals(self, bars: list[Bar]) -> Iterator[tuple[float, float, bool]]:
+        """The time from each start or end of a bar to the next, and whether anything works in it."""
+        moments = {self.began, self.last}
+        change_in_busy_bars: Counter[float] = Counter()
+        for bar in bars:
+            moments.update((bar.began, self._end_of(bar)))
+            if bar.is_busy:
+                change_in_busy_bars[bar.began] += 1
+                change_in_busy_bars[self._end_of(bar)] -= 1
+        busy_bars = 0
+        for start, end in pairwise(sorted(moments)):
+            busy_bars += change_in_busy_bars[start]
+            yield start, end, busy_bars > 0
 
 
 @dataclass(slots=True)
-class _Lane:
-    """What is known of one agent: the conversation's own, or one that a call runs."""
+class _AgentRows:
+    """Makes the rows of one agent: the conversation's own, or one that a call runs."""
 
-    last: float
+    transcript: Transcript
+    last: float  # the time of its latest record
     depth: int = 0
-    steps: int = 0
-    setup: r.Setup = NO_SETUP
-    calls: dict[str, Row] = field(default_factory=dict)
-    inner: dict[str, "_Lane"] = field(default_factory=dict)
     rows: list[Row] = field(default_factory=list)
+    calls: dict[str, Row] = field(default_factory=dict)
+    inner: dict[str, "_AgentRows"] = field(default_factory=dict)
+
+    def add(self, at: float, record: Record) -> None:
+        """Take in a record, after the transcript has."""
+        if isinstance(record, Nested):
+            self._inner_agent(record.call_id, at).add(at, record.record)
+        elif isinstance(record, CallRecord):
+            self.calls[record.call_id].follow(self.transcript.calls[record.call_id], at, record)
+        elif isinstance(record, Reply):
+            step = self.transcript.run.steps
+            self.rows.append(Row(record, self.depth, bars=[self._model_bar(at)], step=step))
+            for call in record.calls:
+                self._add_call(call.id)
+        elif isinstance(record, Opened):
+            self._add_call(record.call.id)
+        elif isinstance(record, Pruned) and record.summary:
+            self.rows.append(Row(record, self.depth, bars=[self._model_bar(at)]))
+        elif not isinstance(record, Overrides):  # the row of the `Setup` shows what came of those
+            self.rows.append(Row(record, self.depth))
+        self.last = at
+
+    def _model_bar(self, at: float) -> Bar:
+        return Bar("model", began=self.last, ended=max(at, self.last))
+
+    def _add_call(self, call_id: str) -> None:
+        row = Row(self.transcript.calls[call_id].call, self.depth)
+        self.calls[call_id] = row
+        self.rows.append(row)
+
+    def _inner_agent(self, call_id: str, at: float) -> "_AgentRows":
+        if call_id not in self.inner:
+            transcript = self.transcript.inner[call_id]
+            rows = self.calls[call_id].inner
+            self.inner[call_id] = _AgentRows(transcript, last=at, depth=self.depth + 1, rows=rows)
+        return self.inner[call_id]
 
 
 class Timeline:
-    def __init__(self, records: Iterable[tuple[float, r.Record]]) -> None:
-        self.runs: list[Run] = []
-        self.models: dict[str, None] = {}
-        top, starts, prompted = _Lane(0.0), [], False
-        for at, record in records:
-            if not self.runs or (prompted and self._opens_run(record)):
-                prompted = False
-                self.runs.append(Run(at, at))
-                starts.append(len(top.rows))
-            prompted |= isinstance(record, r.Prompt)
-            self.runs[-1].last = at
-            self._add(top, at, record)
-        for run, (start, end) in zip(self.runs, pairwise([*starts, None]), strict=True):
-            run.rows = list(_flattened(top, top.rows[start:end]))
-            if run.status == "unfinished" and any(row.state == "held" for row in run.rows):
-                run.status = "paused"
-            run.lay_out()
-        self.calls = [row for run in self.runs for row in run.rows if row.kind == "Call"]
-        self.usage = sum((run.usage for run in self.runs), r.Usage())
-        self.outside = sum(_outside_texts(row) for run in self.runs for row in run.rows)
+    """A conversation's runs, and its totals. Raises ValueError if the records are not a valid history."""
 
-    def _opens_run(self, record: r.Record) -> bool:
-        return isinstance(record, r.Prompt) or (
-            isinstance(record, r.Setup) and self.runs[-1].status != "unfinished"
-        )
-
-    def _add(self, lane: _Lane, at: float, record: r.Record) -> None:
-        run = self.runs[-1]
-        if isinstance(record, r.Nested):
-            self._add(lane.inner.setdefault(record.call_id, _Lane(at, lane.depth + 1)), at, record.record)
-        elif isinstance(record, r.CallRecord):
-            _add_to_call(lane.calls[record.call_id], at, record)
-        else:
-            lane.rows.append(row := Row(record, lane.depth))
-            if isinstance(record, r.Reply) or (isinstance(record, r.Pruned) and record.summary):
-                row.bars.append(Bar("model", lane.last, max(at, lane.last)))
-                run.usage += record.usage
-            match record:
-                case r.Reply():
-                    row.step = lane.steps = lane.steps + 1
-                    self.models[record.model or record.origin] = None
-                    for call in record.calls:
-                        lane.calls[call.id] = Row(real_call(call, lane.setup), lane.depth)
-                        lane.rows.append(lane.calls[call.id])
-                case r.Setup():
-                    lane.setup = record
-                case r.Prompt():
-                    lane.steps = 0
-                case r.Ended() if not lane.depth:
-                    run.status = record.status
-        lane.last = at
+    def __init__(self, records: Iterable[TimedRecord]) -> None:
+        agent = _AgentRows(Transcript(), last=0.0)
+        self.runs = [_lay_out_run(agent, each) for each in _split_into_runs(records)]
+        rows = [row for run in self.runs for row in run.rows]
+        replies = [row.record for row in rows if isinstance(row.record, Reply)]
+        self.models = list(dict.fromkeys(reply.model or reply.origin for reply in replies))
+        self.calls = [row for row in rows if isinstance(row.record, Call)]
+        self.usage = sum((run.usage for run in self.runs), Usage())
+        self.outside = sum(_count_outside_texts(row) for row in rows)
 
 
-def _add_to_call(row: Row, at: float, record: r.CallRecord) -> None:
-    match record:
-        case r.Checked():
-            row.checked = record
-            if record.holds:
-                row.holds |= dict.fromkeys(record.holds.values())
-                row.begin("held", at)
-        case r.Started():
-            row.begin("running", at)
-        case r.Approved():
-            row.events.append((at, record))
-            row.begin(None, at)
-        case r.Interrupted():
-            row.events.append((at, record))
-            row.bars[-1].kind = "cut"  # nobody knows for how long it ran
-            row.holds |= dict.fromkeys(filter(None, [record.hold]))
-            row.begin("held" if record.hold else None, at)
-        case r.Result():
-            if row.state == "running":
-                row.bars[-1].kind = record.outcome
-                at = min(at, row.bars[-1].began + record.seconds)  # a crash's result comes long after
-            row.result = record
-            row.begin(None, at)
+def _split_into_runs(records: Iterable[TimedRecord]) -> Iterator[list[TimedRecord]]:
+    """A run begins with its prompt, or with the `Setup` and `Overrides` that come just before that."""
+    run: list[TimedRecord] = []
+    settings: list[TimedRecord] = []
+    for at, record in records:
+        if isinstance(record, Setup | Overrides):
+            settings.append((at, record))
+            continue
+        if isinstance(record, Prompt) and run:
+            yield run
+            run = []
+        run += [*settings, (at, record)]
+        settings = []
+    if run or settings:
+        yield run + settings
 
 
-def _flattened(lane: _Lane, rows: list[Row]) -> Iterable[Row]:
+def _lay_out_run(agent: _AgentRows, records: list[TimedRecord]) -> RunTimeline:
+    transcript = agent.transcript
+    agent.rows = []
+    for at, record in records:
+        if not isinstance(record, Pruned):  # it changes only what the model is sent, which is not drawn
+            transcript.append(record)
+        agent.add(at, record)
+    status = status_of(transcript)
+    if status == "running":  # the records cannot tell whether a process is still at it
+        status = "unfinished"
+    run = RunTimeline(
+        began=records[0][0],
+        last=records[-1][0],
+        rows=list(_with_inner_rows(agent.rows)),
+        status=status,
+    )
+    run.place_bars()
+    return run
+
+
+def _with_inner_rows(rows: list[Row]) -> Iterator[Row]:
     for row in rows:
         yield row
-        if row.kind == "Call" and (inner := lane.inner.get(row.record.id)):
-            yield from _flattened(inner, inner.rows)
+        yield from _with_inner_rows(row.inner)
 
 
-def _outside_texts(row: Row) -> int:
-    if row.kind == "Prompt":
-        return sum(isinstance(part, Outside) for part in row.record.parts)
-    return bool(row.result and row.result.outside)
+def _count_outside_texts(row: Row) -> int:
+    if isinstance(row.record, Prompt):
+        return len([part for part in row.record.parts if isinstance(part, Outside)])
+    if row.result and row.result.outside:
+        return 1
+    return 0
