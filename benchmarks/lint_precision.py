@@ -1,10 +1,11 @@
 """How often lint's findings on real definitions are right.
 
     python -m benchmarks.lint_precision          # counts, and the share that the labels call right
-    python -m benchmarks.lint_precision --show   # the sample, with each finding's definition, to label
+    python -m benchmarks.lint_precision --show   # new samples, with each finding's definition, to label
 
 The definitions are BFCL's live sets and three MCP reference servers (filesystem, everything and time).
-The labels in lint_labels.jsonl are model-labelled.
+The labels in lint_labels.jsonl are model-labelled. Each names the sample that it was drawn for, since a
+new draw changes with any change to the findings.
 """
 
 import json
@@ -13,7 +14,7 @@ import random
 import shutil
 import sys
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -57,31 +58,48 @@ def _servers(folder: str) -> Row:
     return {"mcpServers": servers}
 
 
-def samples(rows: list[Row]) -> dict[str, list[Row]]:
+def draw_samples(rows: list[Row]) -> dict[str, list[Row]]:
     """A random 100, and some of each rule, since a few common rules would hide a rare one that is wrong."""
     chance = random.Random(SEED)
-    by_rule = [[row for row in rows if row["code"] == code] for code in sorted({row["code"] for row in rows})]
-    return {
-        "random": chance.sample(rows, 100),
-        "per rule": [row for own in by_rule for row in chance.sample(own, min(PER_RULE, len(own)))],
-    }
+    samples: dict[str, list[Row]] = {"random": chance.sample(rows, 100), "per rule": []}
+    for code in sorted({row["code"] for row in rows}):
+        of_this_rule = [row for row in rows if row["code"] == code]
+        samples["per rule"] += chance.sample(of_this_rule, min(PER_RULE, len(of_this_rule)))
+    return samples
 
 
 def key(row: Row) -> tuple[Any, ...]:
+    """What identifies a finding, and its label."""
     return row["place"], row["tool"], row["code"], row["parameter"]
 
 
+def count_verdicts(rows: list[Row], labels: list[Row]) -> dict[str, Counter[str]]:
+    """The labels of each sample, as "right", "wrong", or "gone" where lint no longer has that finding."""
+    found = set(map(key, rows))
+    verdicts: dict[str, Counter[str]] = defaultdict(Counter)
+    for label in labels:
+        if key(label) not in found:
+            verdict = "gone"
+        elif label["right"]:
+            verdict = "right"
+        else:
+            verdict = "wrong"
+        verdicts[label["sample"]][verdict] += 1
+    return verdicts
+
+
 def main() -> None:
+    """Print the figures, or with --show new samples."""
     rows = findings()
     if "--show" in sys.argv:
-        for name, sample in samples(rows).items():
-            print(*(json.dumps({"sample": name} | row) for row in sample), sep="\n")
+        for name, sample in draw_samples(rows).items():
+            for row in sample:
+                print(json.dumps({"sample": name} | row))
         return
     print(f"{len(rows)} findings:", dict(Counter(row["code"] for row in rows).most_common()))
-    labels = {key(row): row["right"] for row in map(json.loads, LABELS.read_text().splitlines())}
-    for name, sample in samples(rows).items():
-        verdicts = Counter(labels.get(key(row)) for row in sample)
-        print(f"{name}: {verdicts[True]} right, {verdicts[False]} wrong, {verdicts[None]} not labelled")
+    labels = [json.loads(line) for line in LABELS.read_text().splitlines()]
+    for name, count in count_verdicts(rows, labels).items():
+        print(f"{name}: {count['right']} right, {count['wrong']} wrong, {count['gone']} no longer found")
 
 
 if __name__ == "__main__":
