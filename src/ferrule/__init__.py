@@ -1,4 +1,8 @@
-"""A tool-calling runtime: every tool says what it does to the world."""
+"""A tool-calling runtime: every tool says what it does to the world.
+
+Declare functions with `tool`, give them to an `Agent`, and call its `run`. `ferrule.testing` has a scripted
+model, and `ferrule.extend` what you need to write a model, a journal or an observer.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -48,17 +52,20 @@ _EXPORTS = {
     "tools.group": ("ToolGroup",),
     "tools.tool": ("Tool", "tool"),
 }
-_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+_SUBMODULES = ("allow", "extend", "mcp", "providers", "testing")
 
 if not TYPE_CHECKING:  # hidden, so that a type checker still reports a misspelt name
-    __all__ = sorted(_HOMES)
+    __all__ = sorted(_MODULE_OF)
 
     def __getattr__(name: str) -> Any:
-        if name in ("allow", "extend", "mcp", "providers", "testing"):
+        if name in _SUBMODULES:
             return import_module(f"ferrule.{name}")
-        if name not in _HOMES:
+        if name not in _MODULE_OF:
             raise AttributeError(f"module 'ferrule' has no attribute {name!r}")
-        return globals().setdefault(name, getattr(import_module(f"ferrule.{_HOMES[name]}"), name))
+        value = getattr(import_module(f"ferrule.{_MODULE_OF[name]}"), name)
+        globals()[name] = value  # so that the next use does not come here
+        return value
 
     def __dir__() -> list[str]:
         return __all__

@@ -1,9 +1,18 @@
-"""All that you need to write a model, a journal or an observer, or to run calls without a model."""
+"""What you need to write a model, a journal or an observer, or to run calls without a model.
+
+- A `Model` takes a `Request` and returns a `Reply`. Pass it as `Agent(model)`.
+- A `JournalBackend` stores records, with `encode_record` and `decode_record`. Pass it as `journal=`.
+- An `Observer` is told each `RunEvent`. Pass it in `observers=`.
+- `CallRunner.for_tools` runs calls that your own program makes.
+
+docs/extending.md has an example of each. Exceptions, `Image` and `ToolCall` come from `ferrule` itself.
+"""
 
 from ferrule.core.calls import CallState, Phase
 from ferrule.core.records import (
     Approved,
     Call,
+    CallRecord,
     Checked,
     Correction,
     Definition,
@@ -45,6 +54,7 @@ __all__ = [
     "PROCESS_LOCKS",
     "Approved",
     "Call",
+    "CallRecord",
     "CallRunner",
     "CallState",
     "Checked",

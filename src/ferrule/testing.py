@@ -42,10 +42,12 @@ class ScriptedModel:
         self._turns = [] if callable(turns) else list(turns)
 
     def assert_finished(self) -> None:
+        """Raise AssertionError if some of the turns were never asked for."""
         if unused := self._turns[len(self.requests) :]:
             raise AssertionError(f"{len(unused)} scripted turns were not used, the first being {unused[0]!r}")
 
     async def respond(self, request: Request, on_text: Callable[[str], None] | None = None) -> Reply:
+        """Give the next turn, and stream its text word by word. With none left, raise AssertionError."""
         _check_pairing(request)
         request = replace(request, messages=tuple(request.messages))
         self.requests.append(request)
