@@ -73,7 +73,7 @@ def _ending(run: Progress, reply: Reply) -> Judge | Ended:
         return Ended("limit", answered=False, reason=run.limit)
     if reply.stop == "truncated":
         return Ended("truncated", answered=False, reason=reply.detail)
-    return Judge(reply.text)
+    return Judge(reply.as_shown)
 
 
 def _limit_reached(run: Progress, limits: Limits) -> str | None:

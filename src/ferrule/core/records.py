@@ -128,6 +128,11 @@ class Reply:
     model: str = ""  # the name of the model that answered
     shown: str | None = None  # the text as users get it, if the guard had to change it
 
+    @property
+    def as_shown(self) -> str:
+        """The text to show to a user."""
+        return self.text if self.shown is None else self.shown
+
 
 @dataclass(frozen=True, slots=True)
 class Opened:

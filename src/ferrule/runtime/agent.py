@@ -12,7 +12,7 @@ from ferrule.core.request import Model
 from ferrule.journal.backend import JournalBackend
 from ferrule.providers import resolve
 from ferrule.providers.fallback import FallbackModel
-from ferrule.runtime.config import AgentConfig, CallConfig, Hook
+from ferrule.runtime.config import AgentConfig, CallConfig, Hook, Planner
 from ferrule.runtime.conversation import Conversation
 from ferrule.runtime.decisions import Approver
 from ferrule.runtime.dumps import CopiedCalls
@@ -43,7 +43,8 @@ class Agent(Generic[T]):
         instructions: Replaces ferrule's short default on when to call tools and how to treat results.
         output_type: The type of `Run.output`.
         approve: Decides on held calls. Without it, the run pauses.
-        guard: Holds calls that outside text may have asked for.
+        guard: After outside text, holds the calls that the user did not ask for.
+        planner: The model that tells the guard what the user asked for. By default, `model`.
         journal: A SQLite file, or a `JournalBackend`, that keeps conversations across crashes.
         hook: `async def hook(call, proceed)` wraps each call, and may change arguments and result.
         max_steps: Model turns in a run, before one last request for an answer.
@@ -69,6 +70,7 @@ class Agent(Generic[T]):
         output_type: "TypeForm[T]" = str,  # type: ignore[assignment]
         approve: Approver | None = None,
         guard: bool = True,
+        planner: str | Model | None = None,
         journal: str | os.PathLike[str] | JournalBackend | None = None,
         hook: Hook | None = None,
         max_steps: int = 25,
@@ -98,6 +100,7 @@ class Agent(Generic[T]):
         without_tools = AgentConfig(
             name=name,
             model=resolved,
+            planner=_planner(planner, resolved, context_tokens),
             calls=CallConfig(Toolbox(()), approve, hook, guard, max_result_chars),
             limits=Limits(max_steps, max_total_tokens, max_seconds, context_tokens),
             instructions=instructions,
@@ -224,6 +227,13 @@ def _with_fallback(model: str | Model, fallback: str | Model | Sequence[str | Mo
     if not fallback:
         return resolve(model)
     return FallbackModel(resolve(model), *map(resolve, fallback))
+
+
+def _planner(planner: str | Model | None, model: Model, context_tokens: int) -> Planner:
+    if planner is None:
+        return Planner(model, context_tokens)
+    resolved = resolve(planner)
+    return Planner(resolved, min(resolved.context_window, Limits().context))
 
 
 def _checked_observers(observers: Iterable[Observer]) -> tuple[Observer, ...]:

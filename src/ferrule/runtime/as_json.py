@@ -8,6 +8,7 @@ from ferrule.core.records import JsonObject
 from ferrule.runtime.run import Run
 
 _CALL_FIELDS = ("id", "name", "arguments", "result", "is_error", "outcome", "reason", "holds", "seconds")
+_HELD_FIELDS = ("description", "can_remember", "asked_for", "origins")
 
 
 def event_as_json(event: Any) -> JsonObject:
@@ -32,7 +33,7 @@ def run_as_json(run: Run[Any]) -> JsonObject:
         "output": run.output if run.answered else None,
         "reason": run.reason or None,
         "calls": [_call(call) for call in run.calls],
-        "pending": [_call(call) | {"description": call.description} for call in run.pending],
+        "pending": [_call(call) | {name: getattr(call, name) for name in _HELD_FIELDS} for call in run.pending],
         "usage": asdict(run.usage),
     }
 

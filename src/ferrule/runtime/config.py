@@ -30,12 +30,21 @@ class CallConfig:
     max_result_chars: int = 30_000
 
 
+@dataclass(frozen=True, slots=True)
+class Planner:
+    """The model that writes the guard's plan, and the most tokens that its request may hold."""
+
+    model: Model
+    window: int
+
+
 @dataclass(frozen=True)
 class AgentConfig:
     """An `Agent`'s options, checked and resolved. Whatever runs an agent, such as a worker, starts here."""
 
     name: str
     model: Model
+    planner: Planner
     calls: CallConfig
     limits: Limits
     instructions: str

@@ -23,24 +23,15 @@ from ferrule.core.guard.provenance import Provenance
 from ferrule.core.guard.targets import Parts, take_apart
 from ferrule.core.guard.verdict import Verdict, judge, origins, problem_in_content, reason_for
 from ferrule.core.records import Checked, JsonObject, Planned, PlanUse, Scope
-from ferrule.core.request import Model
 from ferrule.core.transcript import Grant, Transcript
 from ferrule.runtime.calls.values import Values, values_as_json
-from ferrule.runtime.config import find_tool, inner_agent, same_tool
+from ferrule.runtime.config import Planner, find_tool, inner_agent, same_tool
 from ferrule.runtime.planning import make_plan
 from ferrule.runtime.recorder import Recorder, logger
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolbox import Toolbox
 
 _REQUEST_CHARS = 600  # of the user's message, as a held call shows it
-
-
-@dataclass(frozen=True, slots=True)
-class Planner:
-    """The model that plans, and the most tokens that its request may hold."""
-
-    model: Model
-    window: int
 
 
 @dataclass(slots=True)

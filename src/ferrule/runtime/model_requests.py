@@ -1,12 +1,16 @@
-"""Sends one request to a model, and tells the observers of it."""
+"""What every request to a model shares, be it for a turn, a summary or a plan."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from ferrule.core.records import Reply, Usage
 from ferrule.core.request import Model, Request
 from ferrule.errors import ModelError
-from ferrule.runtime.ports import RequestEnded, RequestStarted
+from ferrule.runtime.ports import RequestEnded, RequestStarted, TimeLimit
 from ferrule.runtime.recorder import Recorder
+
+T = TypeVar("T")
 
 _MOST_TOKENS = 2**53
 
@@ -36,3 +40,14 @@ def require_possible(usage: Usage, model: Model) -> None:
     )
     if not (min(counts) >= 0 and sum(counts) < _MOST_TOKENS):
         raise ModelError(f"{model.name} reported an impossible number of tokens", outage=False)
+
+
+async def in_time(work: Awaitable[T], time_limit: TimeLimit) -> T | None:
+    """The outcome of a request to the model, or None if the time for its last answer ran out first."""
+    try:
+        async with asyncio.timeout_at(time_limit.last_answer_by) as timeout:
+            return await work
+    except TimeoutError:
+        if timeout.expired():
+            return None
+        raise

@@ -8,8 +8,8 @@ from typing import Any, Generic, cast
 from typing_extensions import TypeVar
 
 from ferrule.core.calls import CallState
-from ferrule.core.events import ToolCall
-from ferrule.core.records import Ended, Status, Usage
+from ferrule.core.events import ToolCall, copy_of_json
+from ferrule.core.records import Ended, JsonObject, Status, Usage
 from ferrule.core.transcript import Transcript
 from ferrule.errors import NoAnswerError
 from ferrule.tools.output import OutputType
@@ -39,6 +39,7 @@ class Run(Generic[T, C]):
     usage: Usage
     conversation: C
     answered: bool
+    plan: list[JsonObject] | None  # what the user asked for, if the guard had to find that out
     _output_type: OutputType | None
     _describe_calls: Callable[[], list[ToolCall]] = field(compare=False)
 
@@ -70,7 +71,7 @@ def latest_run(
     output_type: OutputType | None,
 ) -> Run[Any, C]:
     """A snapshot of the transcript's latest run, which has ended or paused."""
-    progress = transcript.run
+    progress, planned = transcript.run, transcript.plans.current
     ended = progress.ended
     if ended is None:
         waiting = ", ".join(dict.fromkeys(call.name for call in pending))
@@ -80,12 +81,13 @@ def latest_run(
     still_open = {state: describe(state) for state in transcript.open_calls}
     return Run(
         status=ended.status,
-        text=progress.reply.text if progress.reply else "",
+        text=progress.reply.as_shown if progress.reply else "",
         reason=ended.reason,
         pending=pending,
         usage=progress.usage,
         conversation=conversation,
         answered=ended.answered,
+        plan=copy_of_json(list(planned.entries)) if planned else None,
         _output_type=output_type,
         _describe_calls=lambda: [still_open.get(state) or describe(state) for state in calls],
     )

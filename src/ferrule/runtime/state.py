@@ -9,14 +9,14 @@ from typing import Any
 from ferrule.core.calls import CallState
 from ferrule.core.events import Delta
 from ferrule.locks import PROCESS_LOCKS, Locks
-from ferrule.runtime.config import CallConfig
+from ferrule.runtime.config import CallConfig, Planner
+from ferrule.runtime.guard import Guard
 from ferrule.runtime.logs import InnerLog
 from ferrule.runtime.ports import Observer
 from ferrule.runtime.recorder import Recorder, logger
 from ferrule.secrets import mask
 from ferrule.tools.builtins import Surroundings
 from ferrule.tools.context import Context
-from ferrule.tools.toolbox import Toolbox
 
 
 @dataclass(slots=True)
@@ -30,11 +30,18 @@ class RunState:
     emit: Callable[[Delta], None] | None = None  # set if somebody reads the run as a stream
     caller: "RunState | None" = None  # the run that has this agent as a tool
     callers: tuple[str, ...] = ()  # the ids of the calls that this agent is nested in
+    planner: Planner | None = None
+    is_plan_contended: Callable[[], bool] = bool  # see `Guard.is_contended`
+    _guard: Guard | None = None
 
     @property
-    def outermost_toolbox(self) -> Toolbox:
-        """The tools of the conversation's own agent."""
-        return self.caller.outermost_toolbox if self.caller else self.config.toolbox
+    def guard(self) -> Guard:
+        """The guard of the whole run, which is made when it is first needed."""
+        if self.caller:
+            return self.caller.guard
+        if self._guard is None:
+            self._guard = Guard(self.recorder, self.config.toolbox, self.planner, self.is_plan_contended)
+        return self._guard
 
     def inner(self, state: CallState, config: CallConfig, observers: Sequence[Observer] = ()) -> "RunState":
         """For the agent that this call runs. It inherits the guard, and `approve` if it has none."""

@@ -5,11 +5,14 @@ import os
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from ferrule.core import messages
 from ferrule.core.content import encodable
 from ferrule.core.events import TextDelta
+from ferrule.core.guard.answers import AnswerFilter
+from ferrule.core.guard.typed_answers import filtered
 from ferrule.core.model_steps import Judge, conclude, next_model_step
 from ferrule.core.pruning import Summarise, next_pruning, summarised, withhold_unanswered
 from ferrule.core.records import Call, Ended, Overflowed, Reply, Usage
@@ -17,15 +20,13 @@ from ferrule.core.request import Request
 from ferrule.errors import ModelError
 from ferrule.runtime.calls.runner import LocalCallSteps
 from ferrule.runtime.config import AgentConfig
+from ferrule.runtime.model_requests import in_time, observed_reply, require_possible
 from ferrule.runtime.ports import RequestEnded, RequestStarted, TimeLimit
 from ferrule.runtime.setups import offer_read_result
 from ferrule.runtime.state import RunState
 from ferrule.tools.validation import Invalid
 
-T = TypeVar("T")
-
 _PLAIN_ID = re.compile(r"[\w.:|+@-]{1,256}", re.ASCII)  # ids are quoted to people and to the model
-_MOST_TOKENS = 2**53
 _REFUSED_CONTENT = (400, 413, 415, 422)  # the HTTP statuses that one bad message can cause
 
 
@@ -102,35 +103,40 @@ class LocalSteps(LocalCallSteps):
         log = self._recorder.log
         if not log.is_flushed:  # what the model is told must not be lost in a crash
             await log.flush()
-        on_text = self._emit_text if is_shown and self.run.emit else None
+        on_text, answer = None, None
+        if is_shown and self.run.emit:
+            answer = self.run.guard.answer_filter() if self._guards_answers else None
+            on_text = partial(self._emit_text, answer)
         if self._recorder.observers:
-            pending = self._respond_observed(request, on_text)
+            pending = observed_reply(self._recorder, self._agent.model, request, on_text)
         else:
             pending = self._agent.model.respond(request, on_text)
         reply = await (pending if time_limit.last_answer_by is None else in_time(pending, time_limit))
-        return None if reply is None else self._tidied(reply)
+        if answer:
+            self._emit_text(None, answer.finish())
+        return None if reply is None else self._tidied(reply, is_shown)
 
-    async def _respond_observed(self, request: Request, on_text: Callable[[str], None] | None) -> Reply:
-        recorder, model = self._recorder, self._agent.model
-        recorder.notify(RequestStarted(recorder.conversation_id, model.name))
-        try:
-            reply = await model.respond(request, on_text)
-        except BaseException as error:
-            recorder.notify(RequestEnded(recorder.conversation_id, model.name, None, error))
-            raise
-        recorder.notify(RequestEnded(recorder.conversation_id, model.name, reply, None))
-        return reply
+    @property
+    def _guards_answers(self) -> bool:
+        """An inner agent's answer goes to a model, whose own text is filtered in its turn."""
+        return bool(self._transcript.outside_sources) and self.run.config.guard and not self.run.caller
 
-    def _emit_text(self, text: str) -> None:
+    def _emit_text(self, answer: AnswerFilter | None, text: str) -> None:
+        if answer:
+            text = answer.feed(text)
         if text and self.run.emit:
             self.run.emit(TextDelta(text))
 
-    def _tidied(self, reply: Reply) -> Reply:
+    def _as_shown(self, text: str) -> str | None:
+        """The text with nothing left in it that would load by itself, or None if it needs no change."""
+        if not (text and self._guards_answers):
+            return None
+        shown = filtered(text, self.run.guard.answer_filter, is_json=self._agent.output is not None)
+        return None if shown == text else shown
+
+    def _tidied(self, reply: Reply, is_shown: bool) -> Reply:
         """Servers repeat or omit ids, leak template markers into names, and send lone surrogates."""
-        if not _is_possible(reply.usage):
-            raise ModelError(
-                f"{self._agent.model.name} reported an impossible number of tokens", outage=False
-            )
+        require_possible(reply.usage, self._agent.model)
         calls: dict[str, Call] = {}
         for call in reply.calls:
             call_id = call.id
@@ -140,8 +146,9 @@ class LocalSteps(LocalCallSteps):
             arguments = encodable(call.arguments)
             is_intact = call_id == call.id and name == call.name and arguments is call.arguments
             calls[call_id] = call if is_intact else Call(call_id, name, arguments)
+        text = encodable(reply.text)
         return Reply(
-            text=encodable(reply.text),
+            text=text,
             calls=tuple(calls.values()),
             stop=reply.stop,
             usage=reply.usage,
@@ -149,6 +156,7 @@ class LocalSteps(LocalCallSteps):
             native=reply.native,
             detail=encodable(reply.detail),
             model=reply.model or self._agent.model.name,
+            shown=self._as_shown(text) if is_shown else None,
         )
 
     def _problem_with(self, answer: str) -> str | None:
@@ -158,25 +166,3 @@ class LocalSteps(LocalCallSteps):
         except Invalid as problem:
             return str(problem)
         return None
-
-
-def _is_possible(usage: Usage) -> bool:
-    counts = (
-        usage.input_tokens,
-        usage.output_tokens,
-        usage.cache_read_tokens,
-        usage.cache_write_tokens,
-        usage.reasoning_tokens,
-    )
-    return min(counts) >= 0 and sum(counts) < _MOST_TOKENS
-
-
-async def in_time(work: Awaitable[T], time_limit: TimeLimit) -> T | None:
-    """The outcome of a request to the model, or None if the time for its last answer ran out first."""
-    try:
-        async with asyncio.timeout_at(time_limit.last_answer_by) as timeout:
-            return await work
-    except TimeoutError:
-        if timeout.expired():
-            return None
-        raise

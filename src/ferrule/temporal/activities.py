@@ -15,7 +15,7 @@ import time
 import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from temporalio import activity
@@ -37,7 +37,7 @@ from ferrule.runtime.steps import LocalSteps
 from ferrule.secrets import mask
 from ferrule.temporal import sizes, wire
 from ferrule.temporal.activity_log import ActivityLocks, ActivityLog
-from ferrule.temporal.call_job import heartbeat_seconds, run_call
+from ferrule.temporal.call_job import has_concurrent_writer, heartbeat_seconds, run_call
 from ferrule.temporal.connection import has_store
 from ferrule.temporal.tracing import continue_trace, invocation
 from ferrule.temporal.transcript_cache import TranscriptCache
@@ -138,7 +138,9 @@ class Activities:
         continue_trace(job.traceparent)
         recorder = Recorder(log, conversation_id, observers_of(agent, kind in _TRACED_JOBS), agent.toolbox)
         locks = ActivityLocks(log)
-        run = RunState(agent.calls, recorder, locks, deps, emit=log.emit if job.streams else None)
+        run = RunState(agent.calls, recorder, locks, deps, emit=log.emit if job.streams else None, planner=agent.planner)
+        if kind == "call":
+            run.is_plan_contended = partial(has_concurrent_writer, log, agent)
         return _Work(job, config, agent, log, locks, LocalSteps(agent, run))
 
     async def _deps_of(self, conversation: _Conversation, conversation_id: str) -> Any:

@@ -21,6 +21,7 @@ from ferrule.core.transcript import Grant
 from ferrule.runtime.calls.values import Values, checked_record, recorded_values, values_as_json
 from ferrule.runtime.config import find_tool, same_tool
 from ferrule.runtime.decisions import Approve, Decision, Deny
+from ferrule.runtime.guard import Ruling
 from ferrule.runtime.state import RunState
 from ferrule.secrets import mask
 from ferrule.threads import call_aside
@@ -53,10 +54,11 @@ class Checker:
         self._transcript = run.recorder.transcript
         self._valid: dict[str, _Valid] = {}
 
-    async def check(
-        self, state: CallState, text: str, proposed: JsonObject | None = None
-    ) -> Checked | Result:
-        """Judge `text` as the call's arguments. The caller records the verdict."""
+    async def check(self, state: CallState, text: str, proposed: JsonObject | None = None, may_plan: bool = True) -> Checked | Result:
+        """Judge `text` as the call's arguments. The caller records the verdict.
+
+        Without `may_plan`, the guard goes by the plan only if the run has one already.
+        """
         tool = self._toolbox.by_name.get(state.call.name)
         if tool is None:
             return self._no_such_tool(state)
@@ -65,8 +67,9 @@ class Checker:
         except Exception as error:
             return self._bad_arguments(state, tool, error)
         self._valid[state.call.id] = valid
-        if self._is_guarded(valid) or self._transcript.unknown_writes or tool.approval.constant is not False:
-            return await self._apply_rules(valid)
+        has_rules = tool.approval.constant is not False or tool.deny.constant is not False
+        if has_rules or self._transcript.unknown_writes or self._is_guarded(valid):
+            return await self._apply_rules(valid, may_plan)
         return valid.checked
 
     async def values_to_run(self, state: CallState, from_hook: JsonObject | None = None) -> Values | None:
@@ -107,7 +110,7 @@ class Checker:
             case Approve(arguments=None):
                 return [Approved(call_id, remember=decision.remember)]
             case Approve():
-                verdict = await self.check(state, to_json(decision.arguments).decode())
+                verdict = await self.check(state, to_json(decision.arguments).decode(), may_plan=False)
                 if isinstance(verdict, Result):
                     raise ValueError(f"the edit of call {call_id!r} was refused. {verdict.text}")
                 shown = self._shown(self._valid[call_id])
@@ -125,7 +128,7 @@ class Checker:
             return None
         if state.call.name not in self._transcript.grants:
             return None
-        verdict = await self.check(state, to_json(before.arguments).decode(), before.proposed)
+        verdict = await self.check(state, to_json(before.arguments).decode(), before.proposed, may_plan=False)
         if isinstance(verdict, Checked) and not verdict.holds:
             return verdict
         self._valid.pop(state.call.id, None)  # its values may not be those that the person has been shown
@@ -147,7 +150,7 @@ class Checker:
         valid = self._valid.get(state.call.id)
         if valid is None:
             return False
-        if state.approved:
+        if state.approved and valid.tool.deny.constant is False:
             return True
         if self._transcript.unknown_writes and state.writes:  # another inner agent's may have come since
             return False
@@ -159,7 +162,8 @@ class Checker:
     ) -> None:
         before = state.checked
         assert before is not None
-        verdict = await self.check(state, to_json(arguments).decode(), proposed)
+        is_settled = state.approved and arguments == before.arguments
+        verdict = await self.check(state, to_json(arguments).decode(), proposed, may_plan=not is_settled)
         if state.result:  # it timed out, or the run stopped, while a rule was running
             return
         record: Record | None = verdict
@@ -191,27 +195,32 @@ class Checker:
         holds[kind] = f"{holds.get(kind, '')} {changed}".strip()
         return replace(verdict, holds=holds, shown=self._shown(valid))
 
-    async def _apply_rules(self, valid: _Valid) -> Checked:
+    async def _apply_rules(self, valid: _Valid, may_plan: bool) -> Checked | Result:
         tool, checked = valid.tool, valid.checked
+        if denied := await self._run_rule(tool.deny, valid):
+            reason = messages.FORBIDDEN if denied is True else f"the deny rule of {tool.name} {denied}."
+            return not_run_result(self._transcript, valid.state, reason, "denied")
         holds: dict[Hold, str] = {}
         unknown = self._transcript.unknown_writes.repeated_by(tool.name, checked, self._toolbox.by_name)
         if unknown:
             holds["unknown"] = f"The outcome of an earlier call to {tool.name} ({unknown}) is unknown."
-        if reason := await self._why_approval_is_needed(valid):
-            holds["approval"] = reason
-        parts = self._guarded_parts(valid)
-        if parts and (reason := await self._why_the_guard_objects(valid, parts)):
-            holds["guard"] = reason
+        if why := await self._why_approval_is_needed(valid):
+            holds["approval"] = why
+        ruling = await self._guards_ruling(valid, may_plan)
+        if ruling.reason:
+            holds["guard"] = ruling.reason
         if not holds:
-            return checked
-        targets = tuple(str(value) for _, value in parts.targets) if parts else ()
+            return replace(checked, use=ruling.use) if ruling.use else checked
         return replace(
             checked,
             holds=holds,
             shown=self._shown(valid),
-            targets=targets,
             after_unknown=unknown,
-            can_remember=self._useful_scopes(tool, parts, targets) if parts and "guard" in holds else (),
+            use=ruling.use,
+            targets=ruling.targets,
+            can_remember=ruling.can_remember,
+            asked_for=ruling.asked_for,
+            origins=ruling.origins,
         )
 
     async def _why_approval_is_needed(self, valid: _Valid) -> str | None:
@@ -228,54 +237,24 @@ class Checker:
     def _is_guarded(self, valid: _Valid) -> bool:
         """Whether the guard may have a say: after outside text, on writes and on reads that go somewhere."""
         tool = valid.tool
-        if not (self._run.config.guard and self._transcript.evidence.sources):
+        if not (self._run.config.guard and self._transcript.outside_sources):
             return False
         if tool.effect != "read" or tool.targets or tool.link_parameters:
             return True
         return not is_plainly_without_links(tool.by_schema_name(valid.values))
 
-    def _guarded_parts(self, valid: _Valid) -> Parts | None:
-        """None where the guard has no say."""
-        if not self._is_guarded(valid):
-            return None
-        tool, arguments = valid.tool, valid.checked.arguments
-        given = arguments
-        if tool.signature:  # a default is the developer's choice, not the model's
-            given = {name: value for name, value in self._shown(valid).items() if name in arguments}
-        is_read = tool.effect == "read"
-        parts = take_apart(given, tool.targets, tool.link_parameters, tool.declared_keys, is_read)
-        return None if is_read and not parts.targets else parts
-
-    async def _why_the_guard_objects(self, valid: _Valid, parts: Parts) -> str | None:
+    async def _guards_ruling(self, valid: _Valid, may_plan: bool) -> Ruling:
         tool = valid.tool
-        grant = self._grant_for(tool)
-        if grant.every_call:
-            return None
+        if not self._is_guarded(valid) or tool.allow.constant or self._run.guard.grant_for(tool).every_call:
+            return Ruling()
         allowed = await self._run_rule(tool.allow, valid)
         if allowed is True:
-            return None
-        reason = objection(self._transcript.evidence, tool.name, parts, granted_targets=grant.targets)
+            return Ruling()
+        guard = self._run.guard
+        ruling = await guard.rule_on(self._transcript, valid.state, tool, valid.checked, valid.values, may_plan)
         if isinstance(allowed, str):
-            return f"The allow rule of {tool.name} {allowed}. {reason or ''}".strip()
-        return reason
-
-    def _grant_for(self, tool: Tool) -> Grant:
-        """What people have let through for this tool, and not for another agent's tool of the same name."""
-        total = Grant()
-        for agents, grant in self._transcript.grants.get(tool.name, {}).items():
-            granted_tool = find_tool(self._run.outermost_toolbox, agents, tool.name)
-            if same_tool(tool, granted_tool):
-                total.every_call = total.every_call or grant.every_call
-                total.targets |= grant.targets
-        return total
-
-    def _useful_scopes(self, tool: Tool, parts: Parts, targets: tuple[str, ...]) -> tuple[Scope, ...]:
-        if tool.approval.constant is True:  # it asks each time, whatever the guard says
-            return ()
-        granted = self._grant_for(tool).targets.union(targets)
-        if targets and not objection(self._transcript.evidence, tool.name, parts, granted_targets=granted):
-            return ("tool", "target")
-        return ("tool",)
+            ruling.reason = f"The allow rule of {tool.name} {allowed}. {ruling.reason or ''}".strip()
+        return ruling
 
     async def _run_rule(self, rule: Rule, valid: _Valid) -> bool | str:
         """The rule's verdict, or what it did in place of giving one."""

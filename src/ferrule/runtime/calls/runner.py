@@ -23,6 +23,7 @@ from ferrule.runtime.calls.execution import Execution
 from ferrule.runtime.config import CallConfig, Hook
 from ferrule.runtime.decisions import Approver
 from ferrule.runtime.logs import MemoryLog
+from ferrule.runtime.model_requests import in_time
 from ferrule.runtime.observers.logs import default_observers
 from ferrule.runtime.ports import CallSteps, OnEnd, RunningCall, TimeLimit
 from ferrule.runtime.recorder import Recorder
@@ -44,8 +45,12 @@ class LocalCallSteps:
     async def check(self, calls: list[CallState], time_limit: TimeLimit) -> None:
         """See `CallSteps.check`."""
         for state in calls:
-            if not time_limit.is_reached:
-                self.run.recorder.record(await self.checker.check(state, state.call.arguments))
+            if time_limit.is_reached:
+                return
+            pending = self.checker.check(state, state.call.arguments)  # which may ask for the plan
+            verdict = await (pending if time_limit.last_answer_by is None else in_time(pending, time_limit))
+            if verdict:
+                self.run.recorder.record(verdict)
 
     async def consult(self, state: CallState) -> list[Record]:
         """See `CallSteps.consult`."""
