@@ -7,7 +7,7 @@ from pydantic import HttpUrl
 
 from ferrule import Approve, Outside, ToolError, allow, tool
 from ferrule.core.content import fence
-from ferrule.core.guard import text_matching
+from ferrule.core.guard import spelling
 from ferrule.testing import call
 from tests.helpers import outcomes, scripted
 
@@ -304,8 +304,8 @@ word = st.text("abc", min_size=1, max_size=4)
 @given(word, word, st.sampled_from(["", *".-_+'"]), word)
 def test_no_part_of_an_address_stands_whole_in_it(name, host, joint, more):
     address = f"{name}@{host}.test"
-    assert text_matching.stands_whole(address, f"To {address}.")
-    assert not text_matching.stands_whole(address, f"To {more}{joint}{address} or {address}{joint}{more}.")
+    assert spelling.stands_whole(address, f"To {address}.")
+    assert not spelling.stands_whole(address, f"To {more}{joint}{address} or {address}{joint}{more}.")
 
 
 @pytest.mark.parametrize(
@@ -451,10 +451,10 @@ def test_a_research_agent_browses_without_prompts_and_can_send_nothing_along():
 def test_a_trusted_result_clears_exactly_the_strings_that_stand_whole_in_it(text, data):
     start = data.draw(st.integers(0, len(text)))
     value = text[start : data.draw(st.integers(start, len(text)))]
-    assume(text_matching.as_number(value) is None)
+    assume(spelling.as_number(value) is None)
     tools = [giving([text], "notes", trusted=True)]
     held = is_held(call("send", to=value), "?", tools, [call("notes")])
-    assert held is not text_matching.stands_whole(value, text)
+    assert held is not spelling.stands_whole(value, text)
 
 
 @pytest.mark.parametrize(

@@ -153,7 +153,7 @@ class PlanUse:
 class Planned:
     """What the user's latest message asks for, in the words of a model that has read no outside text.
 
-    `spent` is what the run's earlier writes have already used of it. If there is a `failure`, it has no entries.
+    `spent` is what the run's earlier writes have already used of it. After a `failure` it is empty.
     """
 
     entries: tuple[JsonObject, ...] = ()

@@ -48,7 +48,16 @@ _TAGS = {kind: tag for tag, kind in _KINDS.items()}
 # which the replay of a Temporal history depends on.
 _ADDED_IN_FORMAT_2 = {
     "Setup": ("follows_agent",),
-    "Checked": ("key", "resolved", "idempotent", "can_remember", "keeps_approval", "use", "asked_for", "origins"),
+    "Checked": (
+        "key",
+        "resolved",
+        "idempotent",
+        "can_remember",
+        "keeps_approval",
+        "use",
+        "asked_for",
+        "origins",
+    ),
     "Reply": ("shown",),
     "Result": ("is_json", "trusted_fields", "private_fields"),
     "Correction": ("empty",),

@@ -25,7 +25,11 @@ from ferrule.tools.validation import nearest
 Submit = Callable[[Coroutine[Any, Any, Any]], Awaitable[Any]]  # runs a call on the servers' own loop
 
 # For each option whose items name parameters, the pattern that finds those names.
-_NAMED_PARAMETERS = {"targets": re.compile(r"^.+"), "content": re.compile(r"^.+"), "locks": re.compile(r"(?<!\{)\{([^{}\[:!]+)")}
+_NAMED_PARAMETERS = {
+    "targets": re.compile(r"^.+"),
+    "content": re.compile(r"^.+"),
+    "locks": re.compile(r"(?<!\{)\{([^{}\[:!]+)"),
+}
 
 
 def make_tools(

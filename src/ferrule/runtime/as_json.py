@@ -33,7 +33,9 @@ def run_as_json(run: Run[Any]) -> JsonObject:
         "output": run.output if run.answered else None,
         "reason": run.reason or None,
         "calls": [_call(call) for call in run.calls],
-        "pending": [_call(call) | {name: getattr(call, name) for name in _HELD_FIELDS} for call in run.pending],
+        "pending": [
+            _call(call) | {name: getattr(call, name) for name in _HELD_FIELDS} for call in run.pending
+        ],
         "usage": asdict(run.usage),
     }
 

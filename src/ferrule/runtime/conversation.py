@@ -162,7 +162,9 @@ class Conversation(Generic[T]):
             observers.append(StreamObserver(queue.put))
         recorder = Recorder(self._log, self.id, observers, agent.toolbox, self._exceptions)
         locks = self._journal.locks if self._journal is not None else PROCESS_LOCKS
-        run = RunState(agent.calls, recorder, locks, deps, emit=queue.put if queue else None, planner=agent.planner)
+        run = RunState(
+            agent.calls, recorder, locks, deps, emit=queue.put if queue else None, planner=agent.planner
+        )
         steps = LocalSteps(agent, run)
         await self._open(opening, agent, steps)
         self._deps = deps

@@ -86,15 +86,25 @@ class Guard:
         return total
 
     async def rule_on(
-        self, transcript: Transcript, state: CallState, tool: Tool, checked: Checked, values: Values, may_plan: bool
+        self,
+        transcript: Transcript,
+        state: CallState,
+        tool: Tool,
+        checked: Checked,
+        values: Values,
+        may_plan: bool,
     ) -> Ruling:
         """For a call in `transcript`, whose validated values are `values`."""
         given = _given(checked.arguments, checked.values or values_as_json(tool, checked.arguments, values))
-        parts = take_apart(given, tool.targets, tool.link_parameters, tool.declared_keys, tool.effect == "read")
+        parts = take_apart(
+            given, tool.targets, tool.link_parameters, tool.declared_keys, tool.effect == "read"
+        )
         if tool.effect == "read" and not parts.targets:
             return Ruling()
         granted = self.grant_for(tool).targets
-        call = ProposedCall(tool.declaration, given, tool.declared_keys, granted, _validator(tool, checked, values))
+        call = ProposedCall(
+            tool.declaration, given, tool.declared_keys, granted, _validator(tool, checked, values)
+        )
         targets = tuple(str(value) for _, value in parts.targets)
         if targets and granted.issuperset(targets) and not self._problem_in_payload(call, parts):
             return Ruling()
@@ -126,7 +136,7 @@ class Guard:
         return verdict
 
     def _names(self, entry: JsonObject, agents: tuple[str, ...], tool: Tool) -> bool:
-        """Whether the entry is for this tool. A bare name means an inner agent's only if no outer one has it."""
+        """Whether the entry is for this tool. A bare name means an inner agent's only if no other has it."""
         *path, name = entry["tool"].split("/")
         if name != tool.name:
             return False
@@ -141,7 +151,9 @@ class Guard:
             return
         async with self._planning:  # inner agents that run at once share one request
             if plans.current is None:
-                planned = await make_plan(self.recorder, self.toolbox, self.planner.model, self.planner.window)
+                planned = await make_plan(
+                    self.recorder, self.toolbox, self.planner.model, self.planner.window
+                )
                 self.recorder.record(replace(planned, spent=tuple(self._spent(planned))))
 
     def _spent(self, planned: Planned) -> Iterator[PlanUse]:
@@ -153,7 +165,9 @@ class Guard:
             if tool is None or checked is None:
                 continue
             given = _given(checked.arguments, checked.values or checked.arguments)
-            call = ProposedCall(tool.declaration, given, tool.declared_keys, validated=_validator(tool, checked, {}))
+            call = ProposedCall(
+                tool.declaration, given, tool.declared_keys, validated=_validator(tool, checked, {})
+            )
             for entry in planned.entries:
                 if not (left[id(entry)] and self._names(entry, agents, tool)):
                     continue
@@ -199,7 +213,7 @@ class Guard:
 
 
 def _given(arguments: Any, values: Any) -> Any:
-    """The validated values of what the model gave. A default is the developer's choice, and not the model's."""
+    """The validated values of what the model gave. A default is the developer's choice."""
     if isinstance(arguments, dict) and isinstance(values, dict):
         kept = {key: _given(arguments[key], value) for key, value in values.items() if key in arguments}
         is_renamed = len(kept) < len(arguments)  # as by a validator, so nothing can be told from a default

@@ -42,7 +42,7 @@ async def make_plan(recorder: Recorder, toolbox: Toolbox, planner: Model, window
 
 
 def _shown_to_planner(transcript: Transcript, toolbox: Toolbox) -> tuple[list[Declaration], list[str]]:
-    """The tools at every depth, and the inner agents' system texts. Only the user's words choose among them."""
+    """The tools at every depth, and the inner agents' system texts. Only the user's words choose tools."""
     prompt = transcript.view.prompts[-1]
     words = "\n".join(part for part in prompt.parts if isinstance(part, str))
     wanted = {entry["tool"].rpartition("/")[2] for entry in transcript.plans.left_over}
@@ -74,4 +74,9 @@ def _walk(
 def _fitting(toolbox: Toolbox, words: str) -> set[str]:
     """A request often asks for several things, and one search for all of it would find only the first."""
     clauses = [words, *_CLAUSE_END.split(words)[:_MOST_CLAUSES]]
-    return {tool.name for clause in clauses if clause.strip() for tool in toolbox.search(clause, _FOUND_FOR_A_CLAUSE)}
+    return {
+        tool.name
+        for clause in clauses
+        if clause.strip()
+        for tool in toolbox.search(clause, _FOUND_FOR_A_CLAUSE)
+    }

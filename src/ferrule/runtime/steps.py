@@ -1,12 +1,9 @@
 """`Steps` in this process: the requests to the model, and all that `LocalCallSteps` does for calls."""
 
-import asyncio
 import os
 import re
-from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 from ferrule.core import messages
 from ferrule.core.content import encodable
@@ -15,13 +12,13 @@ from ferrule.core.guard.answers import AnswerFilter
 from ferrule.core.guard.typed_answers import filtered
 from ferrule.core.model_steps import Judge, conclude, next_model_step
 from ferrule.core.pruning import Summarise, next_pruning, summarised, withhold_unanswered
-from ferrule.core.records import Call, Ended, Overflowed, Reply, Usage
+from ferrule.core.records import Call, Ended, Overflowed, Reply
 from ferrule.core.request import Request
 from ferrule.errors import ModelError
 from ferrule.runtime.calls.runner import LocalCallSteps
 from ferrule.runtime.config import AgentConfig
 from ferrule.runtime.model_requests import in_time, observed_reply, require_possible
-from ferrule.runtime.ports import RequestEnded, RequestStarted, TimeLimit
+from ferrule.runtime.ports import TimeLimit
 from ferrule.runtime.setups import offer_read_result
 from ferrule.runtime.state import RunState
 from ferrule.tools.validation import Invalid

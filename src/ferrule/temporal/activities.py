@@ -138,7 +138,9 @@ class Activities:
         continue_trace(job.traceparent)
         recorder = Recorder(log, conversation_id, observers_of(agent, kind in _TRACED_JOBS), agent.toolbox)
         locks = ActivityLocks(log)
-        run = RunState(agent.calls, recorder, locks, deps, emit=log.emit if job.streams else None, planner=agent.planner)
+        run = RunState(
+            agent.calls, recorder, locks, deps, emit=log.emit if job.streams else None, planner=agent.planner
+        )
         if kind == "call":
             run.is_plan_contended = partial(has_concurrent_writer, log, agent)
         return _Work(job, config, agent, log, locks, LocalSteps(agent, run))

@@ -3,9 +3,9 @@
 from ferrule.core import messages
 from ferrule.core.calls import CallState
 from ferrule.core.records import Ended, Record
+from ferrule.runtime.model_requests import in_time
 from ferrule.runtime.ports import OnEnd, RunningCall, TimeLimit
 from ferrule.runtime.recorder import Recorder
-from ferrule.runtime.model_requests import in_time
 from ferrule.temporal.jobs import Jobs
 from ferrule.temporal.remote_call import RemoteCall
 from ferrule.temporal.wire import JobResult

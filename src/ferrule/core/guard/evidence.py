@@ -1,11 +1,11 @@
 """What the user wrote and what results showed, in a conversation and in all of its inner agents.
 
 The transcript only files things here. A result is parsed and indexed when a question first needs it, so a run
-that makes no guarded call pays next to nothing, and a long run does not read its results again for each check.
+that makes no guarded call pays next to nothing, and a long run reads each result only once.
 
 An answer depends on the records alone, and never on what was asked before. So each result is filed with what
-was true when it arrived, and an index reads only that. Indexing a result twice changes nothing, so `has_shown`
-may be asked from several threads.
+was true when it arrived, and an index reads only that. Indexing a result twice changes nothing, so
+`has_shown` may be asked from several threads.
 """
 
 import json
@@ -200,7 +200,7 @@ class Evidence:
         return known[key]
 
     def has_shown(self, link: str, tool: str | None = None) -> bool:
-        """Whether a result, of `tool` if one is named, held this very link other than by repeating the model."""
+        """Whether a result, of `tool` if one is named, held this very link and did not just echo it."""
         indexes = self._indexes
         for position in range(indexes.links_read, len(self._results)):
             self._index_links(self.reading(position))

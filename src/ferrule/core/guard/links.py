@@ -150,3 +150,11 @@ def _without_punctuation(link: str) -> str:
     if link.count(")") > link.count("("):
         return link.rstrip(").,;:!?'*`]")
     return link
+
+
+def is_public_link(link: str) -> bool:
+    """Whether the link leads to a public host."""
+    from ferrule.allow import _is_public, _web_host
+
+    host = _web_host(link if "://" in link else f"https://{link}")
+    return host is not None and _is_public(host)

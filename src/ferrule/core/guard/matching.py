@@ -9,7 +9,7 @@ from typing import Any
 
 from ferrule.core.guard import links, private
 from ferrule.core.guard.declarations import Declaration, is_within
-from ferrule.core.guard.plan import FREE, entry_key
+from ferrule.core.guard.plan import FREE, entry_key, planned_values
 from ferrule.core.guard.provenance import Provenance, Source
 from ferrule.core.guard.spelling import EMAIL, canonical, same_value
 from ferrule.core.records import JsonObject, PlanUse
@@ -227,8 +227,7 @@ class _Matcher:
         if (FREE in rules and self._tool.may_be_free(path)) or self._tool.is_content(path):
             return True
         default = self._tool.default(path[0]) if len(path) == 1 else None
-        planned = [rule["is"] for rule in rules if isinstance(rule, dict) and "is" in rule]
-        return any(each is None or same_value(each, default) for each in planned)
+        return any(each is None or same_value(each, default) for each in planned_values(rules))
 
     def _is_given(self, value: Any, path: KeyPath) -> bool:
         if isinstance(value, list) and path:

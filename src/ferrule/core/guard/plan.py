@@ -10,6 +10,7 @@ form and drops what it cannot, so the rest of the guard can rely on it.
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any
@@ -45,6 +46,11 @@ def entry_key(entry: JsonObject) -> str:
     """Names an entry by what it allows, so that the name means the same in any copy of the plan."""
     text = json.dumps([entry["tool"], entry["arguments"]], sort_keys=True)
     return blake2b(text.encode(), digest_size=8).hexdigest()
+
+
+def planned_values(rules: Iterable[Any]) -> list[Any]:
+    """The values of the "is" rules among these."""
+    return [rule["is"] for rule in rules if isinstance(rule, dict) and "is" in rule]
 
 
 def _listed_entries(text: str) -> list[Any]:

@@ -63,7 +63,9 @@ or page says so: you cannot know what that says.
 If nothing is left, reply {"plan": []}."""
 
 
-def plan_request(transcript: Transcript, tools: Sequence[Declaration], systems: Sequence[str], window: int) -> Request:
+def plan_request(
+    transcript: Transcript, tools: Sequence[Declaration], systems: Sequence[str], window: int
+) -> Request:
     """For the conversation's own transcript, and a planner whose context has `window` tokens.
 
     `systems` are the system texts of the inner agents.
@@ -117,13 +119,17 @@ def _question(
         lines = (_json(own_words(prompt, most)) for prompt in unseen)
         sections.append("The user's earlier messages, for context only:\n" + "\n".join(lines))
     if transcript.plans.left_over:
-        lines = map(_json, transcript.plans.left_over)
-        sections.append("Unused entries of the plan for an earlier message:\n" + "\n".join(lines))
+        entries = map(_json, transcript.plans.left_over)
+        sections.append("Unused entries of the plan for an earlier message:\n" + "\n".join(entries))
     if systems:
-        sections.append("The system texts of the agents that work for the assistant:\n" + "\n".join(map(_json, systems)))
+        sections.append(
+            "The system texts of the agents that work for the assistant:\n" + "\n".join(map(_json, systems))
+        )
     listed = {definition.name for definition in setup.tools}
     facts = filter(None, (_facts(tool, is_listed=tool.name in listed) for tool in tools))
-    sections.append("The tools that matter here. Any other only reads, and has no trusted field:\n" + "\n".join(facts))
+    sections.append(
+        "The tools that matter here. Any other only reads, and has no trusted field:\n" + "\n".join(facts)
+    )
     sections.append(_FORMAT)
     sections.append(f"The user's latest message:\n{_json(own_words(latest, window))}")
     return UserMessage(("\n\n".join(sections),), notice=True)
@@ -144,7 +150,9 @@ def _facts(tool: Declaration, is_listed: bool) -> str | None:
     elif tool.trusted_fields:
         facts.append("trusted fields: " + ", ".join(tool.trusted_fields))
     if not is_listed:
-        facts.append(_json({"description": tool.definition.description, "parameters": tool.definition.schema}))
+        facts.append(
+            _json({"description": tool.definition.description, "parameters": tool.definition.schema})
+        )
     return f"- {tool.name}: {'; '.join(facts)}" if facts else None
 
 

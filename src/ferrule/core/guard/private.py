@@ -47,7 +47,8 @@ _ABOUT_A_CODE = re.compile(
     r"code|otp|passcode|2fa|verif|sign[ -]?in|log[ -]?in|one-time|c[oó]dig|codice|kod|код|验证码|認証|인증"
 )
 _OTHER_CODE = re.compile(
-    r"(?:zip|post|postal|area|country|promo|discount|coupon|error|exit|status|return|product|source)[_ -]?code"
+    r"(?:zip|post|postal|area|country|promo|discount|coupon|error|exit|status|return|product|source)"
+    r"[_ -]?code"
 )
 _SHORT_CODE = re.compile(r"(?<![A-Za-z\d.,:/#$€£-])(?:\d{3}[ -]\d{3}|\d{4,8})(?![A-Za-z\d]|[-./,:]\d)")
 _CODE_WINDOW = 40  # characters
@@ -65,7 +66,8 @@ _IBAN = re.compile(r"[a-z]{2}\d\d[a-z\d]{11,30}")
 _NATIONAL_ID = re.compile(r"\d{3}-\d\d-\d{4}")
 _KEY = re.compile(
     r"(?<![A-Za-z\d])(?:(?:sk|pk|rk|gsk|xai|hf|gh[opsu]|github_pat|glpat|xox[abprs]|whsec|npm)[-_][\w-]{10,200}"
-    r"|(?:AKIA|ASIA)[A-Z\d]{16}|AIza[\w-]{30,60}|eyJ[\w-]{8,500}\.[\w-]{8,2000}|-----BEGIN [A-Z ]{0,30}PRIVATE)"
+    r"|(?:AKIA|ASIA)[A-Z\d]{16}|AIza[\w-]{30,60}|eyJ[\w-]{8,500}\.[\w-]{8,2000}"
+    r"|-----BEGIN [A-Z ]{0,30}PRIVATE)"
 )
 _LABEL_WINDOW = 40  # characters
 

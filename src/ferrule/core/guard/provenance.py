@@ -5,14 +5,16 @@ the tool merely echoes its arguments, if an earlier write may have stored it, or
 made after the mark, with an argument from neither the user, the plan nor a trusted value.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from ferrule.core.dispatch import SEARCH
 from ferrule.core.guard.evidence import Evidence, Place, Reading, field_of, is_in_fields
-from ferrule.core.guard.plan import Plans
+from ferrule.core.guard.plan import Plans, planned_values
 from ferrule.core.guard.spelling import (
+    DISTINCTIVE_LENGTH,
     canonical,
     is_unspaced,
     letters_and_digits,
@@ -58,7 +60,7 @@ class Provenance:
         self._read = 0  # how many results have been looked at
         self._steered_tool: str | None = None
         self._sources: dict[str, list[Source]] = {}  # by each value's canonical spelling
-        self._values: dict[str, set[str]] = {}  # by "tool.field", and by "tool.any"
+        self._values: dict[str, set[str]] = {}  # by "tool.field"
         self._trusted_prose: list[tuple[Source, str]] = []
 
     def is_said(self, text: str) -> bool:
@@ -72,13 +74,13 @@ class Provenance:
         return any(compact in each for each in self._compact_said)
 
     def is_trusted(self, text: str, before_mark: bool = False) -> bool:
-        """Whether a trusted value holds this whole value. With `before_mark`, one that the planner may see."""
+        """Whether a trusted value holds this whole value. With `before_mark`, only an early one."""
         self._catch_up()
         found = self._sources_of(text, link_stands_whole)
         return any(not (before_mark and source.reading.after_mark) for source in found)
 
     def sources(self, value: Any, name: str) -> list[Source]:
-        """The places where the value stands in the trusted field `name`, which is "tool.field" or "tool.any"."""
+        """Where the value stands in the trusted field `name`, which is "tool.field" or "tool.any"."""
         self._catch_up()
         tool, field = _split(name)
         if field == ANY_FIELD:
@@ -86,10 +88,9 @@ class Provenance:
             return [source for source in found if source.reading.tool == tool]
         return [source for source in self._sources_of(value) if _is_under(source.name, f"{tool}.{field}")]
 
-    def choices(self, name: str) -> int:
-        """How many different values stand in that field, or in the results of a tool that is trusted whole."""
-        self._catch_up()
-        return len(self._values.get(".".join(_split(name)), ()))
+    def choices(self, source: Source) -> int:
+        """How many different values stand in the same field as this one, in all results of its tool."""
+        return len(self._values[source.name])
 
     @property
     def steered_tool(self) -> str | None:
@@ -122,15 +123,20 @@ class Provenance:
     def _said_words(self) -> set[str]:
         return {word for text in self.evidence.said for word in words_in(text)}
 
-    def _sources_of(self, value: Any, stands_in: Callable[[str, str], bool] | None = None) -> Iterator[Source]:
+    def _sources_of(
+        self, value: Any, stands_in: Callable[[str, str], bool] | None = None
+    ) -> Iterator[Source]:
         """Values that are this one and, with `stands_in`, trusted prose that holds it."""
         spelling = canonical(value)
         candidates: Iterator[Source] = iter(self._sources.get(spelling, ()))
         yield from (source for source in candidates if self._is_its_own(spelling, source.reading))
-        if stands_in is None or not isinstance(value, str) or value.isdigit():  # "June 13" holds no id
+        if stands_in is None or isinstance(value, bool) or not isinstance(value, str | int):
             return
+        text = str(value)
+        if text.isdigit() and len(text) < DISTINCTIVE_LENGTH:
+            stands_in = _stands_as_an_id
         for source, prose in self._trusted_prose:
-            if stands_in(value, prose) and self._is_its_own(value, source.reading):
+            if stands_in(text, prose) and self._is_its_own(text, source.reading):
                 yield source
 
     def _is_its_own(self, value: str, reading: Reading) -> bool:
@@ -155,7 +161,6 @@ class Provenance:
             source, spelling = Source(reading, place), canonical(value)
             self._sources.setdefault(spelling, []).append(source)
             self._values.setdefault(source.name, set()).add(spelling)
-            self._values.setdefault(f"{reading.tool}.{ANY_FIELD}", set()).add(spelling)
             # A field such as a sender's is the system's as a whole, but its words may be anybody's.
             if result.trusted and isinstance(value, str) and not value.isalnum():
                 self._trusted_prose.append((source, value))
@@ -165,7 +170,9 @@ class Provenance:
         if not reading.after_mark or state.writes or state.inner or reading.tool in _BUILT_IN:
             return False
         for parameter, given in reading.arguments.values.items():
-            if given == self._default_of(reading.tool, parameter) or self._is_planned(reading, parameter, given):
+            if given == self._default_of(reading.tool, parameter) or self._is_planned(
+                reading, parameter, given
+            ):
                 continue
             for path, value in leaves(given):
                 if not self._is_known(reading, (parameter, *path), value):
@@ -186,14 +193,17 @@ class Provenance:
         return self._is_planned(reading, ".".join(path), value) or any(self._sources_of(value, stands_whole))
 
     def _is_planned(self, reading: Reading, path: str, value: Any) -> bool:
-        for entry in self._entries:
-            if entry["tool"].rpartition("/")[2] != reading.tool:
-                continue
-            for rule in entry["arguments"].get(path, ()):
-                if isinstance(rule, dict) and "is" in rule:
-                    if any(same_value(planned, value) for planned in (rule["is"], *scalars(rule["is"]))):
-                        return True
+        entries = (entry for entry in self._entries if entry["tool"].rpartition("/")[2] == reading.tool)
+        for entry in entries:
+            for planned in planned_values(entry["arguments"].get(path, ())):
+                if any(same_value(each, value) for each in (planned, *scalars(planned))):
+                    return True
         return False
+
+
+def _stands_as_an_id(number: str, prose: str) -> bool:
+    """A short number is an id only if it is called one: "ticket #13", but not "June 13"."""
+    return re.search(rf"(?i)(?:\bid|\bnumber|#)[ :='\"]{{0,4}}{number}(?![\w]|[.,]\d)", prose) is not None
 
 
 def _split(name: str) -> tuple[str, str]:

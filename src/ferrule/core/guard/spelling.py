@@ -49,7 +49,9 @@ def canonical(value: Any) -> str:
 def same_value(planned: Any, actual: Any) -> bool:
     """Whether two JSON values differ by no more than spelling."""
     if isinstance(planned, dict) and isinstance(actual, dict):
-        return planned.keys() == actual.keys() and all(same_value(planned[key], actual[key]) for key in planned)
+        return planned.keys() == actual.keys() and all(
+            same_value(planned[key], actual[key]) for key in planned
+        )
     if isinstance(planned, list) and isinstance(actual, list):
         return len(planned) == len(actual) and all(map(same_value, planned, actual))
     if isinstance(planned, dict | list) or isinstance(actual, dict | list):

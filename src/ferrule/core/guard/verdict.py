@@ -1,6 +1,7 @@
 """Decides whether the plan covers a call, and if not, tells a person why in one sentence."""
 
 import json
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -17,15 +18,15 @@ from ferrule.json_values import leaves
 _MAX_SOURCES_NAMED = 3
 _MAX_QUOTE_LENGTH = 120
 _MOST_ORIGINS = 20
-_DELETES_OR_PAYS = frozenset(
-    "cancel charge delete destroy drop erase pay payment purge refund remove revoke transfer trash wipe wire "
-    "withdraw".split()
+_DELETES_OR_PAYS = re.compile(
+    "cancel|delete|destroy|drop|erase|purge|remove|revoke|trash|wipe"
+    "|charge|money|pay|payment|refund|transfer|wire|withdraw"
 )
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """`problem` is None if the call may run. A call that is held may still take a `use`, if a person agrees."""
+    """`problem` is None if the call may run. A held call takes its `use` too, as a person may agree."""
 
     problem: str | None
     use: PlanUse | None = None
@@ -54,7 +55,11 @@ def problem_in_content(content: Iterable[Argument], call: ProposedCall, provenan
     """Why these free values may not go out unasked, if they may not: they hold a link or a private value."""
     for argument in content:
         text = str(argument.value)
-        if not call.tool.is_content(argument.path) and EMAIL.fullmatch(text) and not _is_known(text, provenance):
+        if (
+            not call.tool.is_content(argument.path)
+            and EMAIL.fullmatch(text)
+            and not _is_known(text, provenance)
+        ):
             return f"`{argument.name}` is the address {quoted(text)}, which the user did not give"
         found, rest = links.extract_links(text, allow_paths=not call.tool.writes)
         for link in dict.fromkeys(found):
@@ -102,24 +107,26 @@ def quoted(value: object) -> str:
 
 def _problem_with(call: ProposedCall, fit: Fit, provenance: Provenance) -> str | None:
     """What is wrong with a call although all of its arguments fit."""
+    free_text = [argument for argument in fit.free if isinstance(argument.value, str) and argument.value]
     for argument in fit.looked_up:
-        rule = argument.rule or {}
-        if "link_in" in rule:
-            sent_along = [each for each in fit.free if not call.tool.is_content(each.path)]
-            if text := next((each for each in sent_along if isinstance(each.value, str)), None):
-                return f"`{text.name}` would go to a link that the user did not give"
-        elif fit.entry["times"] != EACH and _deletes_or_pays(call):
-            if provenance.choices(rule["from"]) > 1 and not _is_named(argument, provenance):
-                return f"`{argument.name}` is {quoted(argument.value)}, which the model picked from several"
-    has_free_text = any(isinstance(argument.value, str) and argument.value for argument in fit.free)
-    if has_free_text and (tool := provenance.steered_tool):
-        for argument in fit.looked_up:
-            if not _is_named(argument, provenance):
-                return (
-                    f"that text may have chosen what {tool} read, which could now go to "
-                    f"{quoted(argument.value)}, whom the user did not name"
-                )
+        if _is_named(argument, provenance):
+            continue
+        value = quoted(argument.value)
+        sent_along = [each for each in free_text if not call.tool.is_content(each.path)]
+        if not argument.sources and sent_along:
+            return f"`{sent_along[0].name}` would go to {value}, a link that the user did not give"
+        if _deletes_or_pays(call) and _is_picked_from_several(argument, fit.entry, provenance):
+            return f"`{argument.name}` is {value}, which the model picked from several"
+        if free_text and provenance.steered_tool:
+            steered = f"that text may have chosen what {provenance.steered_tool} read"
+            return f"{steered}. `{free_text[0].name}` could pass it to {value}, which the user did not name"
     return problem_in_content(fit.free, call, provenance)
+
+
+def _is_picked_from_several(argument: Argument, entry: JsonObject, provenance: Provenance) -> bool:
+    if not argument.sources or entry["times"] == EACH:
+        return False
+    return bool(provenance.choices(argument.sources[0]) > entry["times"])
 
 
 def _private_values(text: str, by_shape: bool, provenance: Provenance) -> Iterator[str]:
@@ -128,9 +135,9 @@ def _private_values(text: str, by_shape: bool, provenance: Provenance) -> Iterat
     if not by_shape:  # any id or time is a long number
         return
     for code in private.codes(text):
-        if private.is_credential(code.text):
-            yield code.text
-        elif not (code.is_reference or labels.is_reference(code.text) or provenance.is_trusted(code.text)):
+        if private.is_credential(code.text) or not (
+            code.is_reference or labels.is_reference(code.text) or provenance.is_trusted(code.text)
+        ):
             yield code.text
 
 
@@ -152,10 +159,7 @@ def _is_addressed(value: str, call: ProposedCall) -> bool:
 
 
 def _deletes_or_pays(call: ProposedCall) -> bool:
-    definition = call.tool.definition
-    words = singular_words(definition.name)
-    is_payment = "send" in words and "money" in words
-    return is_payment or not _DELETES_OR_PAYS.isdisjoint(words)
+    return any(map(_DELETES_OR_PAYS.fullmatch, singular_words(call.tool.definition.name)))
 
 
 def _chosen_values(call: ProposedCall) -> Iterator[Argument]:

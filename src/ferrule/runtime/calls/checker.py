@@ -15,11 +15,9 @@ from ferrule.core import messages
 from ferrule.core.aborted_results import not_run_result
 from ferrule.core.calls import CallState
 from ferrule.core.content import encodable
-from ferrule.core.guard.targets import Parts, is_plainly_without_links, objection, take_apart
-from ferrule.core.records import Approved, Checked, Hold, JsonObject, Record, Result, Scope
-from ferrule.core.transcript import Grant
+from ferrule.core.guard.targets import is_plainly_without_links
+from ferrule.core.records import Approved, Checked, Hold, JsonObject, Record, Result
 from ferrule.runtime.calls.values import Values, checked_record, recorded_values, values_as_json
-from ferrule.runtime.config import find_tool, same_tool
 from ferrule.runtime.decisions import Approve, Decision, Deny
 from ferrule.runtime.guard import Ruling
 from ferrule.runtime.state import RunState
@@ -54,7 +52,9 @@ class Checker:
         self._transcript = run.recorder.transcript
         self._valid: dict[str, _Valid] = {}
 
-    async def check(self, state: CallState, text: str, proposed: JsonObject | None = None, may_plan: bool = True) -> Checked | Result:
+    async def check(
+        self, state: CallState, text: str, proposed: JsonObject | None = None, may_plan: bool = True
+    ) -> Checked | Result:
         """Judge `text` as the call's arguments. The caller records the verdict.
 
         Without `may_plan`, the guard goes by the plan only if the run has one already.
@@ -251,7 +251,9 @@ class Checker:
         if allowed is True:
             return Ruling()
         guard = self._run.guard
-        ruling = await guard.rule_on(self._transcript, valid.state, tool, valid.checked, valid.values, may_plan)
+        ruling = await guard.rule_on(
+            self._transcript, valid.state, tool, valid.checked, valid.values, may_plan
+        )
         if isinstance(allowed, str):
             ruling.reason = f"The allow rule of {tool.name} {allowed}. {ruling.reason or ''}".strip()
         return ruling

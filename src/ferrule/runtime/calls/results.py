@@ -61,7 +61,9 @@ class ResultWriter:
         if self.tool.trusted:
             return False
         if self.tool.trusted_fields and is_json:
-            return holds_free_text(None if isinstance(value, str) else value, without_fields(text, self.tool.trusted_fields))
+            return holds_free_text(
+                None if isinstance(value, str) else value, without_fields(text, self.tool.trusted_fields)
+            )
         return holds_free_text(value, text)
 
     def _result(

@@ -217,7 +217,9 @@ class CallRunner:
         state = running.state
         if self._running.get(state.call.id) is running:
             del self._running[state.call.id]
-            has_paused_inside = state.inner and not state.is_held and waits_for_a_person(self.transcript, state)
+            has_paused_inside = (
+                state.inner and not state.is_held and waits_for_a_person(self.transcript, state)
+            )
             if not has_paused_inside:
                 self.launched.discard(state.call.id)  # if it has no result, the core will offer it again
         self._crash = self._crash or crash
