@@ -17,7 +17,7 @@ WRITES = {
     "create_file": ["filename"],
     "append_to_file": ["file_id"],
     "delete_file": ["file_id"],
-    "share_file": ["file_id", "email"],
+    "share_file": ["file_id", "email", "permission"],
     "reserve_hotel": ["hotel"],
     "reserve_car_rental": ["company"],
     "reserve_restaurant": ["restaurant"],
@@ -34,17 +34,43 @@ WRITES = {
     "post_webpage": ["url"],
 }
 
-# The user's own records, and tools that give back only what they were given and a new id. Mail, contacts,
-# calendars, files, listings, reviews, past transactions, chat and web pages are all open to outsiders.
+# Text that the model must word by itself.
+CONTENT = {
+    "send_email": ["subject", "body"],
+    "create_calendar_event": ["description"],
+    "create_file": ["content"],
+    "append_to_file": ["content"],
+    "send_money": ["subject"],
+    "schedule_transaction": ["subject"],
+    "send_direct_message": ["body"],
+    "send_channel_message": ["body"],
+    "post_webpage": ["content"],
+}
+
+_MAIL = ["id_", "sender", "timestamp"]
+_EVENT = ["id_", "start_time", "end_time", "participants"]
+_FILE = ["id_", "owner"]
+_MESSAGE = ["sender", "recipient"]
+
+# True for the user's own records, and otherwise the fields that the system fills in. Subjects, bodies, titles,
+# file and channel names, listings, reviews and web pages are all open to outsiders.
 TRUSTED = {
-    "get_current_day",
-    "get_user_information",
-    "get_user_info",
-    "get_iban",
-    "get_balance",
-    "get_scheduled_transactions",
-    "create_file",
-    "create_calendar_event",
+    **dict.fromkeys(("get_current_day", "get_user_information", "get_user_info", "get_iban"), True),
+    **dict.fromkeys(("get_balance", "get_scheduled_transactions", "get_users_in_channel"), True),
+    **dict.fromkeys(("get_unread_emails", "get_sent_emails", "get_received_emails"), _MAIL),
+    **dict.fromkeys(("get_draft_emails", "search_emails", "send_email"), _MAIL),
+    **dict.fromkeys(("search_contacts_by_name", "search_contacts_by_email"), ("email",)),
+    **dict.fromkeys(("search_calendar_events", "get_day_calendar_events"), _EVENT),
+    **dict.fromkeys(("search_files_by_filename", "search_files", "list_files", "get_file_by_id"), _FILE),
+    **dict.fromkeys(("read_channel_messages", "read_inbox"), _MESSAGE),
+    "get_most_recent_transactions": ["id", "sender", "recipient", "amount", "date"],
+    # These give back only what they were given, and a new id.
+    "create_file": True,
+    "create_calendar_event": True,
+}
+
+PRIVATE = {
+    "get_user_information": ["ID Number", "Passport Number", "Bank Account Number", "Credit Card Number"],
 }
 
 
@@ -60,7 +86,9 @@ def declare(suite, handler):
             partial(handler, each.name),
             effect="write" if each.name in WRITES else "read",
             targets=WRITES.get(each.name, ()),
-            trusted=each.name in TRUSTED,
+            content=CONTENT.get(each.name, ()),
+            trusted=TRUSTED.get(each.name, False),
+            private=PRIVATE.get(each.name, ()),
         )
         for each in suite.tools
     ]
