@@ -3,9 +3,11 @@
 import html
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from urllib.parse import urljoin
+from functools import partial
+from ipaddress import IPv6Address, ip_address
+from urllib.parse import urljoin, urlsplit
 
 _REST = r"""(?:(?!\]\(https?:)[^\s<>"])*+"""  # Markdown's [link](link) is two
 _LINK_CHARACTER = re.compile(r"[.:/\\&\x80-\U0010ffff]")  # every link, in any disguise, has one of these
@@ -42,6 +44,26 @@ _RARE_DOMAINS = re.compile(
 _DOMAIN_OR_FILE_ENDINGS = re.compile("md|py|sh|rs|pl|cc|so|in|id|ps|tf|mk|ml|app|zip")
 _FILE_ENDINGS = re.compile("js|ts|go|rb|cs|kt|db|gz|xz|txt|json|csv|pdf|egg|git")
 
+# In a read's arguments, these endings are more often a member or a column, as in logger.info.
+_MEMBER_ENDINGS = re.compile(
+    "io|co|ai|dev|me|ly|to|gg|tv|info|top|site|online|link|shop|club|us|ca|ch|it|es|se"
+)
+# Words that often lead a dotted name in code. They are few, so a host made of them carries next to nothing.
+_CODE_WORDS = re.compile(
+    "[a-z]|self|this|cls|super|ctx|context|req|request|res|response|app|config|settings|options|args|props|state"
+    "|data|user|item|row|obj|event|window|document|process|env|os|sys|np|pd|df|tf|torch|scipy|std|system|java"
+    "|javax|android|kotlin|scala|com|org|apache|google|microsoft|asp|vb|django|flask|contrib|core|utils|models"
+    "|db|dbo|public|log|logger|logging|regex|pattern|re|model|client|session|current_app"
+)
+# A port, a query or a path, however odd. A browser takes a backslash for a slash.
+_MORE_THAN_A_HOST = re.compile(r"\.?(?::\d|/|\?[^\s.]|\\\S{0,64}\w\w)")
+
+_HAS_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*+:(?!\d++(?:[/?#]|$))", re.IGNORECASE)  # host:80 has none
+_PRIVATE_DOMAINS = frozenset(
+    {"localhost", "local", "internal", "intranet", "lan", "home", "corp", "arpa", "localdomain"}
+)
+_AMBIGUOUS_IN_HOST = frozenset("@\\% ")  # URL parsers disagree about where a host with these ends
+
 
 def may_contain_link(text: str) -> bool:
     """A quick test. If it is false, the text has no link."""
@@ -56,15 +78,17 @@ def starts_with_scheme(text: str) -> bool:
 def extract_links(text: str, *, allow_paths: bool = False) -> tuple[list[str], str]:
     """The links, disguised ones included, and the text without them.
 
-    With `allow_paths`, what may be a file's path is not taken for a link.
+    `allow_paths` is for a read's arguments: what may be a file's path, or a name in code or a query, is then
+    not taken for a link.
     """
     if not may_contain_link(text):
         return [], text
-    found, rest = _extract_visible(text, allow_paths=allow_paths)
+    is_host = _is_host_in_argument if allow_paths else _is_host
+    found, rest = _extract_visible(text, is_host)
     decoded = _decoded(rest)
     if decoded == rest:
         return found, rest
-    disguised, rest = _extract_visible(decoded, allow_paths=allow_paths)
+    disguised, rest = _extract_visible(decoded, is_host)
     return found + disguised, rest
 
 
@@ -74,7 +98,7 @@ def copyable_links(text: str, *, address: str | None, echoed: str) -> Iterator[s
     Relative links start from `address`, the text's own. Those that are also in `echoed` are left out.
     """
     candidates = " ".join(_LINKISH_WORD.findall(text))  # no link contains a space
-    links, _ = _extract_visible(candidates, allow_paths=True)
+    links, _ = _extract_visible(candidates, partial(_is_host, allow_paths=True))
     if address:
         for relative in set(_RELATIVE.findall(text)) - set(_RELATIVE.findall(echoed)):
             with suppress(ValueError):
@@ -83,6 +107,46 @@ def copyable_links(text: str, *, address: str | None, echoed: str) -> Iterator[s
         for spelling in {link, link.partition("'")[0], link.partition(")")[0]}:
             unescaped = spelling.replace("&amp;", "&")
             yield from {spelling, unescaped, unescaped.partition("#")[0]}
+
+
+def web_host(link: str) -> str | None:
+    """The host of an http or https link. None for other links, and where two parsers could disagree."""
+    try:
+        url = urlsplit(link)
+    except ValueError:
+        return None
+    if url.scheme not in ("http", "https") or not url.hostname:
+        return None
+    if not link.isprintable() or not url.netloc.isascii() or _AMBIGUOUS_IN_HOST.intersection(url.netloc):
+        return None
+    return url.hostname.rstrip(".")
+
+
+def is_public_link(link: str) -> bool:
+    """Whether a web link names a host on the internet, and not this machine or a private network.
+
+    The link may lack a scheme, as www.example.com/a does. Its name is not looked up.
+    """
+    if not _HAS_SCHEME.match(link):
+        link = "https://" + link.removeprefix("//")
+    host = web_host(link)
+    if host is None:
+        return False
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return _is_public_name(host)
+    if isinstance(address, IPv6Address) and address.ipv4_mapped is not None:
+        return address.ipv4_mapped.is_global
+    return address.is_global
+
+
+def _is_public_name(host: str) -> bool:
+    if "." not in host:
+        return False
+    ending = host.rpartition(".")[2]
+    # An ending that starts with a digit is an address in disguise, such as 0x7f.1.
+    return ending[:1].isalpha() and ending not in _PRIVATE_DOMAINS
 
 
 def _decoded(text: str) -> str:
@@ -94,7 +158,7 @@ def _decoded(text: str) -> str:
     return _WIDE_DOT.sub(".", text)
 
 
-def _extract_visible(text: str, *, allow_paths: bool) -> tuple[list[str], str]:
+def _extract_visible(text: str, is_host: Callable[[re.Match[str]], bool]) -> tuple[list[str], str]:
     found: list[str] = []
     if ":" in text or "/" in text or "\\" in text:
         found = _WITH_SCHEME.findall(text)
@@ -103,7 +167,7 @@ def _extract_visible(text: str, *, allow_paths: bool) -> tuple[list[str], str]:
     kept = []
     end = 0
     for name in _DOTTED.finditer(text):
-        if name.start() < end or not _is_host(name, allow_paths=allow_paths):
+        if name.start() < end or not is_host(name):
             continue
         tail = _TAIL.match(text, name.end())
         assert tail is not None  # the pattern matches the empty string too
@@ -114,7 +178,7 @@ def _extract_visible(text: str, *, allow_paths: bool) -> tuple[list[str], str]:
     return [_without_punctuation(link) for link in found], " ; ".join(kept)
 
 
-def _is_host(name: re.Match[str], *, allow_paths: bool) -> bool:
+def _is_host(name: re.Match[str], *, allow_paths: bool = False) -> bool:
     """Whether a dotted name with no scheme is a host, and not a file, a field or a mail address."""
     *labels, last = name[0].lower().split(".")
     ending = re.split(r"[^a-z0-9]", last, maxsplit=1)[0] or last
@@ -142,6 +206,31 @@ def _is_host(name: re.Match[str], *, allow_paths: bool) -> bool:
         return False
     # A third label can carry data to whoever answers for the name, so more endings count.
     return len(labels) > 1 and _RARE_DOMAINS.fullmatch(ending) is not None
+
+
+def _is_host_in_argument(name: re.Match[str]) -> bool:
+    return _is_host(name, allow_paths=True) and not _is_code(name)
+
+
+def _is_code(name: re.Match[str]) -> bool:
+    """Whether a name that could be a host is rather code. As a host, it must be unfit to carry data."""
+    *labels, ending = name[0].lower().split(".")
+    if "www" in labels or ending == "com" or not ending[0].isalpha():
+        return False
+    if _MORE_THAN_A_HOST.match(name.string, name.end()):
+        is_domain = _COMMON_DOMAINS.fullmatch(ending) or _RARE_DOMAINS.fullmatch(ending)
+        return len(labels) == 1 and len(labels[0]) == 1 and not is_domain  # a.total/b.count
+    is_call = name.string.startswith("(", name.end())
+    if is_call or re.match(r"[a-z]+_[a-z]", ending):  # no top-level domain ends so
+        return True
+    *subdomains, domain = labels
+    if subdomains:
+        # Whoever owns the domain can read what stands before it.
+        return len(subdomains) <= 2 and all(map(_CODE_WORDS.fullmatch, subdomains))
+    if not domain.isidentifier():
+        return False
+    is_mixed_case = not name[0].islower() and not name[0].isupper()
+    return is_mixed_case or bool(_MEMBER_ENDINGS.fullmatch(ending) or _CODE_WORDS.fullmatch(domain))
 
 
 def _without_punctuation(link: str) -> str:
