@@ -1,22 +1,25 @@
-"""Ready rules for a tool's `allow=` option.
+"""Ready rules for a tool's `allow=` and `deny=` options.
 
-A rule says which calls are harmless whoever asked for them, and the guard lets those through. Each function
-here makes one: it takes the rule's settings, and returns a function of a call's validated arguments and its
-`Context`. A rule that finds nothing to judge says no, and one that raises holds the call.
+An `allow=` rule says which calls are harmless whoever asked for them, and the guard lets those through. A
+`deny=` rule says which never run. Each function here takes a rule's settings, and returns a function of a
+call's validated arguments and its `Context`. A rule that finds nothing to judge says no. One that raises
+holds the call under `allow=`, and refuses it under `deny=`.
 """
 
 import os
 from collections.abc import Callable, Iterable
-from ipaddress import IPv6Address, ip_address
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
+from typing import Any, TypedDict
 
 from pydantic_core import to_jsonable_python
 
+from ferrule.core.guard.links import is_public_link, web_host
 from ferrule.core.guard.text_matching import singular_words
 from ferrule.core.guard.verdict import take_apart
 from ferrule.json_values import leaves
+from ferrule.shell.options import has_risky_argument
+from ferrule.shell.parameters import command_parameter, is_inert
+from ferrule.shell.words import Word, command_words
 from ferrule.tools.context import Context
 from ferrule.tools.locks import values_at
 
@@ -26,10 +29,13 @@ ReadyRule = Callable[[dict[str, Any], Context], bool]
 _PAYLOAD_WORDS = frozenset(
     {"body", "cookie", "data", "form", "header", "json", "param", "parameter", "payload", "query"}
 )
-_PRIVATE_DOMAINS = frozenset(
-    {"localhost", "local", "internal", "intranet", "lan", "home", "corp", "arpa", "localdomain"}
-)
-_AMBIGUOUS_IN_HOST = frozenset("@\\% ")  # URL parsers disagree about where a host with these ends
+
+
+class Boundary(TypedDict):
+    """The two options of a tool that `confined_to` sets."""
+
+    allow: ReadyRule
+    deny: ReadyRule
 
 
 def paths_under(folder: str | Path, *parameters: str, relative: bool = False) -> ReadyRule:
@@ -41,23 +47,79 @@ def paths_under(folder: str | Path, *parameters: str, relative: bool = False) ->
         relative: Pass True if the tool itself joins paths to the folder. Otherwise a relative path must
             also be inside when it is read from the working directory, as `open` would read it.
     """
-    if not parameters:
-        raise TypeError('name each parameter that takes a path, as in paths_under(folder, "path")')
-    root = Path(folder).resolve()
-
-    def is_allowed(path: Any) -> bool:
-        text = os.fspath(path)
-        starts = [root] if relative else [root, Path.cwd()]
-        resolved = [(start / text).resolve() for start in starts]
-        if text.startswith("~"):  # the tool may expand it to a home folder
-            return False
-        return all(_is_inside(each, root) for each in resolved)
+    is_inside = _path_test(folder, parameters, relative=relative)
 
     def rule(values: dict[str, Any], context: Context) -> bool:
         paths = _values_of(values, parameters)
-        return bool(paths) and all(is_allowed(path) for path in paths)
+        return bool(paths) and all(map(is_inside, paths))
 
     return _reading(rule, parameters)
+
+
+def paths_outside(folder: str | Path, *parameters: str, relative: bool = False) -> ReadyRule:
+    """For `deny=`: say yes to calls with a path that leads out of `folder`, or into a `.git`.
+
+    It takes the arguments of `paths_under`. Both say no to a call that gives no path.
+    """
+    is_inside = _path_test(folder, parameters, relative=relative)
+
+    def rule(values: dict[str, Any], context: Context) -> bool:
+        return not all(map(is_inside, _values_of(values, parameters)))
+
+    return _reading(rule, parameters)
+
+
+def confined_to(folder: str | Path, *parameters: str, relative: bool = False) -> Boundary:
+    """Make `folder` a tool's boundary: calls inside it run unasked, and calls outside it never run.
+
+    Write `@tool.write(**allow.confined_to("notes", "path"))`. It sets `allow=paths_under(...)` and
+    `deny=paths_outside(...)`, and takes their arguments.
+    """
+    return Boundary(
+        allow=paths_under(folder, *parameters, relative=relative),
+        deny=paths_outside(folder, *parameters, relative=relative),
+    )
+
+
+def commands(*commands: str, parameter: str | None = None, ignore: Iterable[str] = ()) -> ReadyRule:
+    """Allow a shell tool's calls that are one simple command and begin, word for word, with one of these.
+
+    A line with an operator, a redirection, a variable, a substitution or a comment is not allowed, unless
+    quotes make it inert. Nor is a well-known option that runs a program or writes a file, such as
+    `find -exec` or `git diff --output`, unless it is part of the allowed command itself.
+
+    The rule cannot know what an allowed program goes on to do: `pytest` and `make` run the project's code,
+    `git` runs what its settings name, and `cat` reads any file. It does not know every program's options,
+    nor your aliases or `PATH`. It assumes that a string goes to sh or bash, and that a list goes to the
+    program as it is, never joined into a line.
+
+    Args:
+        commands: The allowed beginnings, such as "pytest" and "git status".
+        parameter: The parameter that takes the command, as a string or a list. By default it is `command`,
+            `cmd` or the like, or else the only one that holds text.
+        ignore: Other parameters that may have any value. The rest must be empty, apart from a time limit,
+            a description and the like, since `env`, `cwd` or `stdin` can change what a command does.
+    """
+    if not commands:
+        raise TypeError('give the allowed commands, as in commands("pytest", "git status")')
+    if isinstance(ignore, str):
+        raise TypeError('ignore takes a list of parameters, as in ignore=["cwd"]')
+    beginnings = [_beginning(command) for command in commands]
+    ignored = tuple(ignore)
+
+    def rule(values: dict[str, Any], context: Context) -> bool:
+        judged = {name: value for name, value in values.items() if name not in ignored}
+        name = parameter or command_parameter(judged)
+        if name is None:
+            return False
+        words = command_words(judged.pop(name))
+        if words is None or not all(is_inert(other, value) for other, value in judged.items()):
+            return False
+        return any(_continues(beginning, words) for beginning in beginnings)
+
+    if parameter is None:
+        return _reading(rule, ignored)
+    return _reading(rule, (parameter, *ignored))
 
 
 def hosts(*names: str, parameters: Iterable[str] = ()) -> ReadyRule:
@@ -74,7 +136,7 @@ def hosts(*names: str, parameters: Iterable[str] = ()) -> ReadyRule:
     link_parameters = tuple(parameters)
 
     def is_allowed(link: str) -> bool:
-        host = _web_host(link)
+        host = web_host(link)
         if host is None:
             return False
         return host in listed or host.endswith(suffixes)
@@ -98,8 +160,7 @@ def shown_links(*parameters: str) -> ReadyRule:
     top_level_names = {parameter.partition(".")[0] for parameter in parameters}
 
     def is_allowed(link: str, context: Context) -> bool:
-        host = _web_host(link)
-        return host is not None and _is_public(host) and context.has_shown(link)
+        return web_host(link) is not None and is_public_link(link) and context.has_shown(link)
 
     def rule(values: dict[str, Any], context: Context) -> bool:
         for name in values.keys() - top_level_names:
@@ -115,6 +176,36 @@ def _reading(rule: ReadyRule, parameters: tuple[str, ...]) -> ReadyRule:
     """Name the parameters that the rule reads, so that a tool which lacks one refuses the rule at once."""
     vars(rule)["parameter_paths"] = parameters
     return rule
+
+
+def _beginning(command: str) -> list[Word]:
+    words = command_words(command)
+    if not isinstance(command, str) or words is None:
+        raise TypeError(f'{command!r} is not one simple command, such as "git status"')
+    return words
+
+
+def _continues(beginning: list[Word], words: list[Word]) -> bool:
+    """Whether the words are this allowed beginning, and then only harmless arguments."""
+    if words[: len(beginning)] != beginning:
+        return False
+    return not has_risky_argument([word.text for word in beginning], words[len(beginning) :])
+
+
+def _path_test(folder: str | Path, parameters: tuple[str, ...], *, relative: bool) -> Callable[[Any], bool]:
+    """A function that says whether a path leads into the folder, however the tool may read it."""
+    if not parameters:
+        raise TypeError('name each parameter that takes a path, as in paths_under(folder, "path")')
+    root = Path(folder).resolve()
+
+    def is_inside(path: Any) -> bool:
+        text = os.fspath(path)
+        if text.startswith("~"):  # the tool may expand it to a home folder
+            return False
+        starts = [root] if relative else [root, Path.cwd()]
+        return all(_is_inside((start / text).resolve(), root) for start in starts)
+
+    return is_inside
 
 
 def _is_inside(path: Path, root: Path) -> bool:
@@ -142,34 +233,3 @@ def _links_in(values: dict[str, Any], parameters: tuple[str, ...]) -> list[str]:
     fields = {leaf for _, leaf in leaves(arguments) if isinstance(leaf, str) and leaf.isidentifier()}
     parts = take_apart(arguments, targets=(), typed_links=set(), fields=fields, read=True)
     return [link for _, link in parts.targets]
-
-
-def _web_host(link: str) -> str | None:
-    """The host of an http or https link. None for other links, and where two parsers could disagree."""
-    try:
-        url = urlsplit(link)
-    except ValueError:
-        return None
-    if url.scheme not in ("http", "https") or not url.hostname:
-        return None
-    if not link.isprintable() or not url.netloc.isascii() or _AMBIGUOUS_IN_HOST.intersection(url.netloc):
-        return None
-    return url.hostname.rstrip(".")
-
-
-def _is_public(host: str) -> bool:
-    try:
-        address = ip_address(host)
-    except ValueError:
-        return _is_public_name(host)
-    if isinstance(address, IPv6Address) and address.ipv4_mapped is not None:
-        return address.ipv4_mapped.is_global
-    return address.is_global
-
-
-def _is_public_name(host: str) -> bool:
-    if "." not in host:
-        return False
-    ending = host.rpartition(".")[2]
-    # An ending that starts with a digit is an address in disguise, such as 0x7f.1.
-    return ending[:1].isalpha() and ending not in _PRIVATE_DOMAINS
