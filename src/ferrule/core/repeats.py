@@ -12,46 +12,76 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from ferrule.core.calls import CallState
-from ferrule.core.records import Checked
+from ferrule.core.records import Checked, JsonObject
+
+_MOST_MATCHED_ITEMS = 100  # matching items pair by pair is quadratic
 
 
 def same_call(one: Checked, other: Checked) -> bool:
     """Whether two calls to one tool ask for the same thing.
 
-    They do if their validated values agree wherever either of them gave one. So a default that is spelt out
-    changes nothing, and nor does a default that is new each time, such as a request id. In doubt the answer
-    is yes, since that costs only a question.
+    They do if their validated values agree wherever the model gave one. So a default that is spelt out
+    changes nothing, and nor does what a default or the hook makes anew each time, such as a request id. In
+    doubt the answer is yes, since that costs only a question.
     """
-    if (one.proposed or one.arguments) == (other.proposed or other.arguments):
+    given, other_given = _as_proposed(one), _as_proposed(other)
+    if given == other_given:
         return True
     values, other_values = one.values, other.values
     if values is None or other_values is None:  # format 1 has no values, so any other key may be a default
         shared = one.arguments.keys() & other.arguments.keys()
         return all(agree(one.arguments[key], other.arguments[key]) for key in shared)
-    return agree(values, other_values, (one.arguments, other.arguments))
+    return agree(values, other_values, given, other_given)
 
 
-def agree(one: Any, other: Any, given: tuple[Any, ...] = ()) -> bool:
-    """Whether two JSON values mean the same. Of objects, only the keys in the `given` ones count, if any."""
+def _as_proposed(checked: Checked) -> JsonObject:
+    return checked.arguments if checked.proposed is None else checked.proposed
+
+
+def agree(one: Any, other: Any, given: Any = None, other_given: Any = None) -> bool:
+    """Whether two JSON values mean the same. The `given` ones are what each was made from, if known."""
     if isinstance(one, dict) and isinstance(other, dict):
-        objects = [each for each in given if isinstance(each, dict)]
-        keys = {key for each in objects or (one, other) for key in each}
-        return all(
-            agree(one.get(key), other.get(key), tuple(each.get(key) for each in objects)) for key in keys
-        )
+        return _members_agree(one, other, given, other_given)
     if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and _items_agree(one, other, given)
+        return len(one) == len(other) and _items_agree(one, other, given, other_given)
     return bool(_meaning(one) == _meaning(other))
 
 
-def _items_agree(one: list[Any], other: list[Any], given: tuple[Any, ...]) -> bool:
-    lists = [each for each in given if isinstance(each, list) and len(each) == len(one)]
-    if all(
-        agree(first, second, tuple(rest)) for first, second, *rest in zip(one, other, *lists, strict=True)
-    ):
+def _members_agree(one: JsonObject, other: JsonObject, given: Any, other_given: Any) -> bool:
+    if not (isinstance(given, dict) or isinstance(other_given, dict)):
+        return all(agree(one.get(key), other.get(key)) for key in one.keys() | other.keys())
+    given = given if isinstance(given, dict) else {}
+    other_given = other_given if isinstance(other_given, dict) else {}
+    keys = given.keys() | other_given.keys()
+    # What only one of them adds may be a default that we cannot see, such as that of a server.
+    if one.keys() <= other.keys() or other.keys() <= one.keys():
+        keys &= one.keys() & other.keys()
+    return all(agree(one.get(key), other.get(key), given.get(key), other_given.get(key)) for key in keys)
+
+
+def _items_agree(one: list[Any], other: list[Any], given: Any, other_given: Any) -> bool:
+    """In any order: a set has none, and a mail to the same people in another order is the same mail."""
+    items, other_items = _with_given(one, given), _with_given(other, other_given)
+    if all(map(_item_agrees, items, other_items)):
         return True
-    # A set has no order, and a mail to the same people in another order is the same mail.
-    return sorted(map(_canonical, one)) == sorted(map(_canonical, other))
+    if len(items) > _MOST_MATCHED_ITEMS:
+        return sorted(map(_canonical, one)) == sorted(map(_canonical, other))
+    for item in items:
+        match = next((each for each in other_items if _item_agrees(item, each)), None)
+        if match is None:
+            return False
+        other_items.remove(match)
+    return True
+
+
+def _with_given(items: list[Any], given: Any) -> list[tuple[Any, Any]]:
+    if isinstance(given, list) and len(given) == len(items):
+        return list(zip(items, given, strict=True))
+    return [(item, None) for item in items]
+
+
+def _item_agrees(one: tuple[Any, Any], other: tuple[Any, Any]) -> bool:
+    return agree(one[0], other[0], one[1], other[1])
 
 
 def _meaning(value: Any) -> Any:
