@@ -18,6 +18,11 @@ def page(whole: str, call_id: str, offset: int, most: int) -> str:
     return f"{whole[offset:end]}\n{_cut_notice(call_id, end, len(whole))}"
 
 
+def first_bytes(text: str, most: int) -> str:
+    """The start of a text, measured in UTF-8. Across scripts, bytes follow tokens better than characters."""
+    return text[:most].encode(errors="replace")[:most].decode(errors="ignore")
+
+
 def stub(call_id: str) -> str:
     """What stands in for a result or a prompt that is left out."""
     return f"[Left out to save room. To see it again, {_READ_ON.format(call_id=call_id, offset=0)}.]"
@@ -63,12 +68,16 @@ def page_prompt(prompt: Prompt, number: int, most: int | None) -> tuple[str | Im
 
 
 def _share_out(parts: tuple[Part, ...], most: int) -> list[int]:
-    """The room for each part. The user's own words come first, and of those the shortest."""
+    """The room for each part. The user's own words come first, and of those the shortest.
+
+    A question usually opens or closes a message, so a short part at either end comes before all others.
+    """
     own = [index for index, part in enumerate(parts) if isinstance(part, str)]
+    ends = [index for index in own[:1] + own[-1:] if _chars_of(parts[index]) <= most // 3]
     own.sort(key=lambda index: _chars_of(parts[index]))
     others = [index for index, part in enumerate(parts) if not isinstance(part, str)]
     rooms = [0] * len(parts)
-    for index in own + others:
+    for index in dict.fromkeys(ends + own + others):
         rooms[index] = min(_chars_of(parts[index]), most)
         most -= rooms[index]
     return rooms

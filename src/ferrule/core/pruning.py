@@ -7,7 +7,8 @@ Each pruning costs a cache miss, so it comes late and goes deep. In order:
 3. Old turns become a summary.
 4. The latest prompt is cut, if it takes most of the room by itself.
 5. The latest results are cut.
-6. If the request still cannot fit, the latest turn becomes part of the summary too.
+6. If the request still cannot fit, the latest turn becomes part of the summary too. Or, while the
+   model still needs that turn, all prompts are cut as far as it takes.
 
 Nothing is lost: the model reopens whatever was cut or left out with `read_result`. `room` is the budget in
 our estimated tokens, which the provider's own counts correct.
@@ -18,7 +19,7 @@ from dataclasses import dataclass, replace
 
 from ferrule.core import messages
 from ferrule.core.content import fence
-from ferrule.core.paging import page_prompt, prompt_chars
+from ferrule.core.paging import first_bytes, page_prompt, prompt_chars
 from ferrule.core.records import Pruned, Reply, Usage
 from ferrule.core.request import Message, Request, ToolResults, UserMessage
 from ferrule.core.tokens import IMAGE_CHARS, message_tokens, setup_tokens
@@ -31,6 +32,7 @@ _RECENT = 0.1  # kept whole, besides the latest turn
 _TOO_MANY_STUBS = 0.15
 _WORTH_A_MISS = 0.05
 _SUMMARY = 0.05
+_TOO_LARGE_A_SUMMARY = 0.15
 _TOO_MANY_PROMPTS = 0.35  # when the earlier prompts take more,
 _EARLIER_PROMPTS = 0.2  # they are cut to this
 _TOO_LARGE_A_PROMPT = 0.6  # when the latest prompt and the setup take more,
@@ -47,7 +49,7 @@ class Summarise:
 
     request: Request | None
     pruned: Pruned  # all but the summary itself
-    most_chars: int
+    most_bytes: int  # of the notes
 
 
 def next_pruning(transcript: Transcript, budget: int) -> Pruned | Summarise | None:
@@ -56,6 +58,8 @@ def next_pruning(transcript: Transcript, budget: int) -> Pruned | Summarise | No
     room = min(budget / view.ratio, transcript.run.ceiling or budget)
     if view.size <= _FULL * room:
         return None
+    if shortened := _shorten_summary(transcript, room):
+        return shortened
     pruned = _stub_old_results(view, room)
     pruned = _cut_earlier_prompts(view, pruned, room)
     if _needs_a_summary(view, pruned, room):
@@ -64,8 +68,13 @@ def next_pruning(transcript: Transcript, budget: int) -> Pruned | Summarise | No
     if _size_after(view, pruned) > _FULL * room:
         pruned = replace(pruned, clip=_longest_clip(view, pruned, room))
     size = _size_after(view, pruned)
-    if size > room and _can_drop_latest_turn(transcript, room):
-        return _summarise(view, pruned, _end_of_latest_turn(view), room)
+    if size > room:
+        if _can_drop_latest_turn(transcript, room):
+            return _summarise(view, pruned, _end_of_latest_turn(view), room)
+        if pruned.stubbed > pruned.summarised:
+            return _summarise(view, pruned, pruned.stubbed, room)
+        pruned = _cut_all_prompts(view, pruned, room) or pruned
+        size = _size_after(view, pruned)
     gain = view.size - size
     if gain > _WORTH_A_MISS * room or (gain > 0 and view.size > room):
         return pruned
@@ -77,10 +86,10 @@ def summarised(transcript: Transcript, step: Summarise, reply: Reply | None) -> 
     notes = transcript.notes
     if reply and reply.stop != "refused" and not reply.calls:
         notes = reply.text.strip() or notes
-    notes = notes[: step.most_chars]
+    notes = first_bytes(notes, step.most_bytes)
     # The model must not forget, and so repeat, what it has already changed.
     writes = [state for state in transcript.calls.values() if state.started and state.writes]
-    listed = writes[max(0, len(writes) - min(_LISTED_WRITES, step.most_chars // 200)) :]
+    listed = writes[max(0, len(writes) - min(_LISTED_WRITES, step.most_bytes // 200)) :]
     body = notes
     if listed:
         body = "\n".join([notes, "The latest writes:", *(state.describe() for state in listed)]).strip()
@@ -114,6 +123,20 @@ def _carried_over(view: View) -> Pruned:
 
 def _size_after(view: View, pruned: Pruned) -> int:
     return view.size_with(view.after(pruned))
+
+
+def _summary_bytes(room: float) -> int:
+    return int(4 * _SUMMARY * room)
+
+
+def _shorten_summary(transcript: Transcript, room: float) -> Pruned | None:
+    """A summary can be too large if it was written for more room, such as that of another model."""
+    view = transcript.view
+    if view.summary is None or message_tokens(view.summary) <= _TOO_LARGE_A_SUMMARY * room:
+        return None
+    shortened = summarised(transcript, Summarise(None, view.pruned, _summary_bytes(room)), reply=None)
+    gain = message_tokens(view.summary) - message_tokens(UserMessage((shortened.summary or "",)))
+    return shortened if gain > _WORTH_A_MISS * room else None
 
 
 def _stub_old_results(view: View, room: float) -> Pruned:
@@ -163,8 +186,8 @@ def _cut_earlier_prompts(view: View, pruned: Pruned, room: float) -> Pruned:
     )
     # If even their openings take too much, the oldest go, but only those that a summary has covered.
     excess = _earlier_prompt_tokens(view, left_out, most) - _EARLIER_PROMPTS * room
-    covered = sum(index < pruned.summarised for index in view.prompt_numbers)
-    while excess > 0 and left_out < min(covered, len(view.prompts) - 1):
+    may_go = _prompts_that_may_go(view, pruned)
+    while excess > 0 and left_out < may_go:
         left_out += 1
         excess -= _prompt_tokens(view, left_out, most)
     return replace(pruned, prompts_left_out=left_out, earlier_prompt_chars=most if most < longest else None)
@@ -182,6 +205,29 @@ def _cut_latest_prompt(view: View, pruned: Pruned, room: float) -> Pruned:
     whole = prompt_chars(view.prompts[-1])
     most = _largest(_SHORTEST_PROMPT, whole, lambda chars: _prompt_tokens(view, number, chars) <= target)
     return replace(pruned, latest_prompt_chars=most) if most < whole else pruned
+
+
+def _cut_all_prompts(view: View, pruned: Pruned, room: float) -> Pruned | None:
+    """The last resort, in which the earlier prompts give way first. None if even that does not fit."""
+    if len(view.prompts) > 1:
+        pruned = replace(pruned, earlier_prompt_chars=_SHORTEST_PROMPT)
+    if _size_after(view, pruned) > _FULL * room:
+        pruned = replace(pruned, prompts_left_out=_prompts_that_may_go(view, pruned))
+    if _size_after(view, pruned) <= room:
+        return pruned
+
+    def fits(chars: int) -> bool:
+        return _size_after(view, replace(pruned, latest_prompt_chars=chars)) <= _FULL * room
+
+    most = _largest(_SHORTEST_PROMPT, prompt_chars(view.prompts[-1]), fits)
+    pruned = replace(pruned, latest_prompt_chars=most)
+    return pruned if _size_after(view, pruned) <= room else None
+
+
+def _prompts_that_may_go(view: View, pruned: Pruned) -> int:
+    """How many of the first prompts a summary has covered. The latest never goes."""
+    covered = sum(index < pruned.summarised for index in view.prompt_numbers)
+    return min(covered, len(view.prompts) - 1)
 
 
 def _needs_a_summary(view: View, pruned: Pruned, room: float) -> bool:
@@ -220,7 +266,7 @@ def _summarise(view: View, pruned: Pruned, upto: int, room: float) -> Summarise:
     return Summarise(
         _summary_request(view, pruned, room),
         replace(pruned, summarised=upto, stubbed=upto, clip=None),
-        most_chars=int(4 * _SUMMARY * room),
+        most_bytes=_summary_bytes(room),
     )
 
 

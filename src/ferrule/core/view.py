@@ -10,13 +10,13 @@ from typing import Any
 
 from ferrule.core import messages
 from ferrule.core.calls import CallState
-from ferrule.core.paging import page, page_prompt, prompt_id, stub
+from ferrule.core.paging import first_bytes, page, page_prompt, prompt_id, stub
 from ferrule.core.records import Prompt, Pruned, Reply, Setup, ToolChoice
 from ferrule.core.request import Message, Request, ToolResult, ToolResults, UserMessage
 from ferrule.core.tokens import IMAGE_CHARS, message_tokens, setup_tokens
 
 _WORTH_A_STUB = 300  # characters
-_RESTATED_CHARS = 2_000
+_RESTATED_BYTES = 2_000
 _STEADYING_TOKENS = 500  # keeps a provider's fixed overhead from skewing the ratio on small requests
 _UNPRUNED = Pruned()
 NO_SETUP = Setup("")
@@ -116,7 +116,7 @@ class View:
         if self.summary:
             sent.append(self.summary)
         sent += (self._pruned_entry(index, pruned) for index in range(pruned.summarised, len(self.entries)))
-        self._restate_request(sent)
+        self._restate_request(sent, min(_RESTATED_BYTES, pruned.latest_prompt_chars or _RESTATED_BYTES))
         return sent
 
     def _pruned_entry(self, index: int, pruned: Pruned) -> Message:
@@ -138,7 +138,7 @@ class View:
             return clipped(entry, pruned.clip)
         return entry
 
-    def _restate_request(self, sent: list[Message]) -> None:
+    def _restate_request(self, sent: list[Message], most_bytes: int) -> None:
         """End with the user's request, which a pruning may have left far behind."""
         if not (self.prompts and sent):
             return
@@ -146,8 +146,9 @@ class View:
         last = sent[-1]
         if not request or (isinstance(last, UserMessage) and not last.notice):
             return
-        if len(request) > _RESTATED_CHARS:
-            request = request[:_RESTATED_CHARS] + "…"
+        opening = first_bytes(request, most_bytes)
+        if len(opening) < len(request):
+            request = opening + "…"
         position = len(sent)
         if isinstance(last, UserMessage):  # a notice stays last, as it is what the model must answer
             position -= 1

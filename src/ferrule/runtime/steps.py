@@ -37,7 +37,7 @@ class LocalSteps(LocalCallSteps):
         self._agent = agent
         self._recorder = run.recorder
         self._transcript = run.recorder.transcript
-        self._has_overflowed = False  # the latest request was too large, and gets one more try
+        self._has_overflowed = False  # the latest request was too large
 
     async def ask(self, time_limit: TimeLimit) -> None:
         """See `Steps.ask`. This takes exactly one step."""
@@ -64,8 +64,11 @@ class LocalSteps(LocalCallSteps):
         self._recorder.record(reply or Ended("limit", answered=False, reason=messages.OUT_OF_TIME))
 
     def _make_room(self) -> bool:
-        """After an overflow: whether a pruning will follow, so that one more request is worth a try."""
-        if self._has_overflowed:
+        """After an overflow: whether a pruning will follow, so that one more request is worth a try.
+
+        Each try halves the room. A new prompt gets as many as it needs, or later ones would fail too.
+        """
+        if self._has_overflowed and self._transcript.run.steps > 0:
             return False
         self._has_overflowed = True
         self._recorder.record(Overflowed())
@@ -165,6 +168,7 @@ def _is_possible(usage: Usage) -> bool:
         usage.cache_read_tokens,
         usage.cache_write_tokens,
         usage.reasoning_tokens,
+        usage.requests,
     )
     return min(counts) >= 0 and sum(counts) < _MOST_TOKENS
 
