@@ -19,6 +19,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -51,9 +52,9 @@ class RunningWrite:
         return is_working and time.monotonic() < self.deadline
 
     async def finish(self, log: Log) -> None:
-        """The call has ended. If a signal waits for that, save its result, and keep the run from going on."""
+        """The call has ended. If the process waits for that, save its result, and keep the run back."""
         try:
-            if _process.deferred:
+            if _is_stopping():
                 with suppress(JournalError, asyncio.CancelledError):
                     await log.flush()
         finally:
@@ -127,13 +128,24 @@ class DeferredSignals:
 
 def _is_standard(handler: _Handler) -> bool:
     """Python's own handlers, and the one with which `asyncio.run` cancels its main task."""
-    owner = getattr(getattr(handler, "func", None), "__self__", None)
-    return handler in (signal.SIG_DFL, signal.default_int_handler) or isinstance(owner, asyncio.Runner)
+    return handler in (signal.SIG_DFL, signal.default_int_handler) or _main_task_of(handler) is not None
+
+
+def _main_task_of(handler: _Handler) -> "asyncio.Task[Any] | None":
+    """The task that this handler cancels, if it is that of `asyncio.run`."""
+    if isinstance(handler, partial) and isinstance(getattr(handler.func, "__self__", None), asyncio.Runner):
+        return handler.keywords.get("main_task")
+    return None
 
 
 def _restore_handlers() -> None:
     for number, handler in _process.replaced.items():
-        if signal.getsignal(number) is _on_signal:
+        if signal.getsignal(number) is not _on_signal:
+            continue
+        main_task = _main_task_of(handler)
+        if main_task and main_task.done():  # `asyncio.run` found ours in place of its own, and left it
+            signal.signal(number, signal.default_int_handler)
+        else:
             signal.signal(number, handler)
 
 
@@ -173,8 +185,12 @@ def _send_again() -> None:
             signal.raise_signal(number)
 
 
+def _is_stopping() -> bool:
+    return bool(_process.deferred) or time.monotonic() < _process.no_writes_until
+
+
 async def _wait_out_signal() -> None:
-    while _process.deferred or time.monotonic() < _process.no_writes_until:
+    while _is_stopping():
         await asyncio.sleep(_POLL_SECONDS)
 
 
