@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from ferrule.core.calls import CallState, Phase
 from ferrule.core.events import ToolCall, as_tool_call, description_in
-from ferrule.core.records import JsonObject, Record
+from ferrule.core.records import Checked, JsonObject, Record
 from ferrule.core.recovery import held_calls
 from ferrule.core.repeats import agree
 from ferrule.core.transcript import Transcript
@@ -47,7 +47,7 @@ async def record_decisions(run: RunState, checker: Checker, decisions: dict[str,
         *callers, decision_id = path.split("/")
         owner = _run_at(run, callers)
         state = owner.recorder.transcript.calls.get(decision_id.partition("#")[0]) if owner else None
-        if owner is None or state is None or not _was_offered(state, decision_id):
+        if owner is None or state is None or not _was_offered(owner, state, decision_id):
             held = [each.id for each in held_calls(run.recorder.transcript)]
             raise ValueError(f"{path!r} is not a held call of this conversation; those are {held}")
         if _can_take(state, decision_id, decision):
@@ -83,9 +83,18 @@ def _offer_number(decision_id: str) -> int:
     return int(number) if number.isdecimal() and len(number) < 10 else 0
 
 
-def _was_offered(state: CallState, decision_id: str) -> bool:
-    is_undecided = decision_id == state.decision_id and state.reason is not None
-    return is_undecided or 0 < _offer_number(decision_id) <= state.approvals
+def _was_offered(owner: RunState, state: CallState, decision_id: str) -> bool:
+    if decision_id != state.decision_id:
+        return 0 < _offer_number(decision_id) <= state.approvals
+    return state.reason is not None or _was_released(owner.recorder.transcript, state)
+
+
+def _was_released(transcript: Transcript, state: CallState) -> bool:
+    """Whether the call was held, until a yes to another call was remembered."""
+    if state.approvals:
+        return False
+    verdicts = (record for record in transcript.records if isinstance(record, Checked))
+    return any(verdict.holds for verdict in verdicts if verdict.call_id == state.call.id)
 
 
 def _can_take(state: CallState, decision_id: str, decision: Decision) -> bool:
@@ -97,7 +106,8 @@ def _can_take(state: CallState, decision_id: str, decision: Decision) -> bool:
 
 def _contradiction(state: CallState, decision_id: str, decision: Decision) -> str | None:
     """What has become of the call, if that is not what this decision asks for."""
-    was_approved = _offer_number(decision_id) <= state.approvals
+    was_released = state.reason is None and not state.approvals  # by a remembered yes
+    was_approved = was_released or _offer_number(decision_id) <= state.approvals
     name = state.call.name
     if isinstance(decision, Deny):
         if was_approved and state.started:
