@@ -57,10 +57,9 @@ def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:
 def _loop(depth: int) -> asyncio.AbstractEventLoop:
     with _mutex:
         if depth >= len(_loops):
-            _loops.append(asyncio.new_event_loop())
-            threading.Thread(
-                target=_serve, args=(_loops[-1], depth), name="ferrule-loop", daemon=True
-            ).start()
+            loop = asyncio.new_event_loop()
+            threading.Thread(target=_serve, args=(loop, depth), name="ferrule-loop", daemon=True).start()
+            _loops.append(loop)  # only now, since the system may refuse the thread
         return _loops[depth]
 
 
