@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack, get_args
+from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, Unpack, get_args
 
 from ferrule.core import messages
 from ferrule.core.model_steps import Limits
@@ -129,8 +129,8 @@ class Agent(Generic[T]):
 
     @property
     def tools(self) -> list[Tool]:
-        """A copy of the list of its tools."""
-        return list(self._config.toolbox.own.values())
+        """Its tools, in a list that cannot be changed."""
+        return _FixedTools(self._config.toolbox.own.values())
 
     @property
     def journal(self) -> Any:
@@ -214,6 +214,18 @@ class Agent(Generic[T]):
 
 
 _OPTIONS = frozenset(inspect.signature(Agent).parameters)
+
+
+class _FixedTools(list[Tool]):
+    """A change to this copy would not reach the agent, so it raises."""
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise TypeError("an Agent's tools cannot be changed: make a new one, with tools=...")
+
+    append = extend = insert = remove = pop = clear = __setitem__ = __delitem__ = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)  # so that `copy` gives a plain list
 
 
 def _with_fallback(model: str | Model, fallback: str | Model | Sequence[str | Model] | None) -> Model:

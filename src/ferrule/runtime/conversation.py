@@ -37,6 +37,12 @@ from ferrule.runtime.stream import EventQueue, Stream
 from ferrule.tools.tool import Tool
 
 _Opening = Prompt | dict[str, Decision]
+_OPTIONS = {  # with what takes each
+    "system": "agent.conversation()",
+    "tools": "agent.conversation()",
+    "deps": "run() or resume()",
+    "model": "a new Agent",
+}
 
 
 class Conversation(Generic[T]):
@@ -62,6 +68,11 @@ class Conversation(Generic[T]):
         self._exceptions: dict[str, BaseException] = {}
         self._running = threading.Lock()
         self._queue: EventQueue | None = None  # of the stream that is running
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _OPTIONS:  # it would be ignored
+            raise AttributeError(f"a Conversation's {name} cannot be set: pass {name}= to {_OPTIONS[name]}")
+        super().__setattr__(name, value)
 
     @property
     def history(self) -> list[Record]:
