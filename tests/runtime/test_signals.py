@@ -1,6 +1,8 @@
 """Ctrl-C and SIGTERM during a write, in real processes."""
 
+import asyncio
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -8,6 +10,7 @@ import textwrap
 import time
 
 import pytest
+from mcp import Client
 
 from ferrule import Journal
 from tests.mocks import MockProvider, Use
@@ -290,3 +293,24 @@ def test_the_serve_command(start, number):
     child.interrupt_the_write(number)
     child.let_it_go()
     assert child.status() == -number and child.made("saved")
+
+
+@both_signals
+async def test_the_serve_command_over_http(start, number):
+    child = start(COMMAND, "serve", "-t", "tools.py", "--port", "0")
+    child.until(lambda: "/mcp" in child.said)
+
+    async def call_save():
+        async with Client(re.search(r"http://\S+", child.said)[0]) as mcp:
+            await mcp.call_tool("save")
+
+    calling = asyncio.create_task(call_save())
+    await asyncio.to_thread(child.until, lambda: child.made("begun"))
+    child.process.send_signal(number)
+    await asyncio.sleep(0.5)
+    calling.cancel()  # with no client left, only the write keeps the server
+    await asyncio.gather(calling, return_exceptions=True)
+    await asyncio.sleep(0.5)
+    child.let_it_go()
+    child.status()
+    assert child.made("saved")

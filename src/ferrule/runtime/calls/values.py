@@ -5,26 +5,22 @@ those can change: with a deploy, or because a validator resolves "latest". A per
 are what must run, however much later.
 """
 
-import dataclasses
-import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
-from copy import copy
 from functools import partial
 from typing import Any
 
-from pydantic import BaseModel, TypeAdapter
 from pydantic_core import to_json, to_jsonable_python
 
 from ferrule.core.records import Checked, JsonObject
 from ferrule.json_schema import resolve
+from ferrule.runtime.calls.pinning import MASK, pinned_arguments, restored_value, without_order
 from ferrule.secrets import is_secret_name
 from ferrule.tools.tool import Tool
 
 Values = dict[str, Any]
 
 _PLAIN_TYPES = frozenset({str, int, bool})
-_MASK = "**********"  # as pydantic shows a SecretStr
 
 
 def checked_record(
@@ -132,7 +128,7 @@ def _as_shown(dumped: Any, sent: Any, is_credential: Callable[[str, Any], bool])
     shown = dict(dumped)
     for key, value in dumped.items():
         if key not in sent and isinstance(value, str) and is_credential(key, value):
-            shown[key] = _MASK
+            shown[key] = MASK
         else:
             shown[key] = _as_shown(value, sent.get(key), is_credential)
     return shown | {key: value for key, value in sent.items() if key not in shown}
@@ -150,10 +146,10 @@ def recorded_values(tool: Tool, checked: Checked, fresh: Values) -> Values | Non
     now = _as_recorded(tool, checked, fresh)
     if now == wanted:
         return fresh
-    for arguments in (_pin(checked.arguments, now, wanted), checked.arguments):
+    for arguments in (pinned_arguments(checked.arguments, now, wanted), checked.arguments):
         with suppress(Exception):  # whatever a validator makes of it, the call is then held again
             values = _restored_values(tool, checked, arguments, wanted)
-            if _without_order(_as_recorded(tool, checked, values)) == _without_order(wanted):
+            if without_order(_as_recorded(tool, checked, values)) == without_order(wanted):
                 return values
     return None
 
@@ -171,86 +167,10 @@ def _as_recorded(tool: Tool, checked: Checked, values: Values) -> JsonObject:
     }
 
 
-def _pin(given: Any, now: Any, wanted: Any) -> Any:
-    """The arguments, with `wanted` in those places where they now come out differently.
-
-    The other places stay as they were given, since JSON does not hold every value: a secret's is masked.
-    """
-    if now == wanted and given is not None:
-        return given
-    parts = (given, now, wanted)
-    if all(isinstance(part, list) and len(part) == len(given) for part in parts):
-        if _without_order(now) == _without_order(wanted):
-            return given
-        return list(map(_pin, given, now, wanted))
-    if not all(isinstance(part, dict) for part in parts):
-        return given if _MASK in _as_text(wanted) else wanted
-    pinned = dict(given)
-    for key, value in wanted.items():
-        if key not in now or now[key] != value:
-            pinned[key] = _pin(given.get(key), now.get(key), value)
-    return pinned
-
-
 def _restored_values(tool: Tool, checked: Checked, arguments: JsonObject, wanted: JsonObject) -> Values:
     valid, values = tool.validate(to_json(arguments).decode())
     again = tool.convert(valid)
     now = _as_recorded(tool, checked, values)
     for name, shown_as in zip(values, tool.by_schema_name(values), strict=True):
-        values[name] = _restored(values[name], again[name], now.get(shown_as), wanted.get(shown_as))
+        values[name] = restored_value(values[name], again[name], now.get(shown_as), wanted.get(shown_as))
     return values
-
-
-def _restored(value: Any, again: Any, now: Any, wanted: Any) -> Any:
-    """`value`, with the recorded parts in place of those that validation does not give twice.
-
-    Those are a time or a random id that a validator adds, which differ in `again`, and the order of a list
-    that was made from a set. `now` is the JSON of `value`, and `wanted` the recorded JSON.
-    """
-    if now == wanted or isinstance(value, set | frozenset):
-        return value
-    if type(value) in (list, tuple):
-        if sorted(map(_as_text, now)) == sorted(map(_as_text, wanted)):
-            return type(value)(_reordered(value, now, wanted))
-        parts = zip(value, again, now, wanted, strict=True)
-        return type(value)(_restored(*part) for part in parts)
-    if isinstance(value, dict):
-        return {key: _restored(value[key], again[key], now.get(key), wanted.get(key)) for key in value}
-    if fields := _fields_of(value):
-        restored = copy(value)
-        for name, key in fields.items():
-            field = _restored(getattr(value, name), getattr(again, name), now.get(key), wanted.get(key))
-            object.__setattr__(restored, name, field)  # it may be frozen
-        return restored
-    if value != again:
-        return TypeAdapter(type(value)).validate_json(to_json(wanted))
-    return value
-
-
-def _reordered(items: Iterable[Any], now: list[Any], wanted: list[Any]) -> list[Any]:
-    by_text: dict[str, list[Any]] = {}
-    for item, shown in zip(items, now, strict=True):
-        by_text.setdefault(_as_text(shown), []).append(item)
-    return [by_text[_as_text(shown)].pop(0) for shown in wanted]
-
-
-def _fields_of(value: Any) -> dict[str, str]:
-    """The attributes of a model or a dataclass, each with its key in JSON."""
-    if isinstance(value, BaseModel):
-        return {name: field.serialization_alias or name for name, field in type(value).model_fields.items()}
-    if dataclasses.is_dataclass(value):
-        return {field.name: field.name for field in dataclasses.fields(value)}
-    return {}
-
-
-def _without_order(value: Any) -> Any:
-    """For comparing JSON in which any list may stand for a set."""
-    if isinstance(value, dict):
-        return {key: _without_order(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return sorted(map(_without_order, value), key=_as_text)
-    return value
-
-
-def _as_text(value: Any) -> str:
-    return json.dumps(value, sort_keys=True)
