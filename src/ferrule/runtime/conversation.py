@@ -172,7 +172,7 @@ class Conversation(Generic[T]):
         if queue:
             observers.append(StreamObserver(queue.put))
         recorder = Recorder(self._log, self.id, observers, agent.toolbox, self._exceptions)
-        locks = self._journal.locks if self._journal else PROCESS_LOCKS
+        locks = PROCESS_LOCKS if self._journal is None else self._journal.locks
         run = RunState(agent.calls, recorder, locks, deps, emit=queue.put if queue else None)
         steps = LocalSteps(agent, run)
         await self._open(opening, agent, steps)

@@ -71,7 +71,10 @@ def _run_at(run: RunState, callers: list[str]) -> RunState | None:
             return None
         state = transcript.calls[call_id]
         agent = inner_agent(run.config.toolbox, state.call.name)
-        run = run.inner(state, agent.calls if agent else CallConfig(Toolbox(())))
+        if agent:
+            run = run.inner(state, agent.calls, agent.observers)
+        else:
+            run = run.inner(state, CallConfig(Toolbox(())))
     return run
 
 
