@@ -144,6 +144,7 @@ SCRIPTS = {
     "crashed-idempotent": [[use("recharge", card="crashed-idempotent")]],
     "crashed-request": [[use("store", shelf="crashed-request")], hang_in_request],
     "pruned": [*growing("pruned-before"), paying("pruned")],
+    "upgraded": [*growing("upgraded-before"), paying("upgraded")] * 2,
     "pruned-marked": [MAIL, *growing("pruned-marked")],
     "reopen": [[use("read_result", call_id="p1t0c0")]],
     "marked": [MAIL, [use("send", to="eve@marked.test")], [use("send", to="mallory@marked.test")]],
@@ -249,6 +250,7 @@ SMALL = {"context_tokens": 4000, "tool_search": False}
 OPTIONS = {
     **dict.fromkeys(["pruned", "crowded", *SUMMARIES], SMALL),
     "pruned-marked": SMALL | {"approve": lambda held: True},
+    "upgraded": SMALL | {"max_steps": 50},
     "summary-too-slow": SMALL | {"max_seconds": 6},
     "seconds-in-read": {"max_seconds": 3},
     "seconds-after-pause": {"max_seconds": 3},

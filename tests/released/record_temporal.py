@@ -58,9 +58,10 @@ async def simple(recorder):
             await approve_all(await chat.run(name))
 
 
-async def killed(recorder):
+async def killed(recorder, **environment):
     """Each conversation as its worker was killed, and then as the next worker took it on."""
-    found = await asyncio.to_thread(kill_when_ready, "tests.released.temporal_worker", recorder.address)
+    module = "tests.released.temporal_worker"
+    found = await asyncio.to_thread(kill_when_ready, module, recorder.address, **environment)
     recorder.found |= found
     for name in (*PAUSED, *CRASHED):
         async with recorder.agent(name) as agent:
@@ -164,9 +165,9 @@ async def long(recorder):
 GROUPS = {group.__name__: group for group in (simple, killed, decisions, timed, cancels, summaries, long)}
 
 
-async def record(address, group):
+async def record(address, name, group):
     recorder = Recorder(address)
-    await GROUPS[group](recorder)
+    await group(recorder)
     client = await connect(address)
     locks = {}
     async for each in client.list_workflows("WorkflowType = 'ferrule.locks'"):
@@ -174,11 +175,15 @@ async def record(address, group):
     found = {"conversations": recorder.found, "locks": locks}
     private = "|".join(map(re.escape, [socket.gethostname(), str(Path.cwd()), sys.prefix, ".py"]))
     assert not re.findall(f".{{0,80}}(?:{private})", str(found))
-    save(f"temporal-{group}", found)
+    save(f"temporal-{name}", found)
+
+
+def record_group(name, group):
+    with temporal_server() as address, tempfile.NamedTemporaryFile() as effects:
+        os.environ["EFFECTS"] = effects.name
+        asyncio.run(record(address, name, group))
 
 
 if __name__ == "__main__":
-    for group in sys.argv[1:] or GROUPS:
-        with temporal_server() as address, tempfile.NamedTemporaryFile() as effects:
-            os.environ["EFFECTS"] = effects.name
-            asyncio.run(record(address, group))
+    for name in sys.argv[1:] or GROUPS:
+        record_group(name, GROUPS[name])

@@ -11,7 +11,7 @@ from ferrule.temporal import RemoteAgent, Worker
 from tests.released.agents import agent_for, hanging
 from tests.released.support import until
 
-PAUSED = ("paused", "nested", "pruned", "marked")
+PAUSED = ("paused", "nested", "pruned", "marked", "upgraded")
 CRASHED = ("crashed", "crashed-inner", "crashed-idempotent", "crashed-request", "crashed-summary")
 
 

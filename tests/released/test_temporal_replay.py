@@ -1,4 +1,7 @@
-"""Today's workflows replay the release's histories, and arrive at the same records."""
+"""Recorded histories replay to the same records, also where ferrule would now decide otherwise.
+
+A change that breaks these would strand conversations that are under way.
+"""
 
 import json
 from base64 import b64decode
@@ -9,14 +12,20 @@ from temporalio.client import WorkflowHistory
 from temporalio.converter import DataConverter
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, WorkflowInstance
 
+from ferrule.runtime.calls.runner import CallRunner
 from ferrule.temporal.lock_shards import LockShard
 from ferrule.temporal.payloads import Messages
 from ferrule.temporal.workflow import ConversationWorkflow
+from tests.released.later import change_decisions, change_sizes, change_workflows_texts
 from tests.released.support import DATA, in_shape_of, records_of, stored
 
 CONVERTER = DataConverter(payload_converter_class=Messages)
 GROUPS = sorted(path.name.removesuffix(".json.xz") for path in DATA.glob("temporal-*"))
-CONVERSATIONS = {name: each for group in GROUPS for name, each in stored(group)["conversations"].items()}
+CONVERSATIONS = {
+    f"{group.removeprefix('temporal-')}/{name}": each
+    for group in GROUPS
+    for name, each in stored(group)["conversations"].items()
+}
 
 
 def query_records(instance, last_activation):
@@ -90,7 +99,9 @@ def records_at_start(history):
 
 
 @pytest.mark.parametrize("name", CONVERSATIONS)
-async def test_a_conversation_replays_to_the_records_that_its_client_saw(name):
+async def test_a_conversation_replays_to_the_records_that_its_client_saw(name, monkeypatch):
+    change_decisions(monkeypatch)
+    change_sizes(monkeypatch)
     recorded = CONVERSATIONS[name]
     histories = recorded["histories"]
     # An execution that continued as new handed its records to the next.
@@ -100,6 +111,15 @@ async def test_a_conversation_replays_to_the_records_that_its_client_saw(name):
         assert in_shape_of(expected, records) == expected
 
 
+@pytest.mark.parametrize("name", [name for name in CONVERSATIONS if name.startswith("2-")])
+async def test_version_2_replays_whatever_the_workflow_says_of_calls_that_it_ends(name, monkeypatch):
+    change_workflows_texts(monkeypatch)
+    recorded = CONVERSATIONS[name]
+    for history in recorded["histories"]:
+        records = await replayed_records(recorded["workflow_id"], history)
+    assert list(map(list, records)) == list(map(list, records_of(recorded["dump"])))
+
+
 @pytest.mark.parametrize("group", [group for group in GROUPS if stored(group)["locks"]])
 async def test_the_lock_workflows_replay(group):
     replayer = Replayer(workflows=[LockShard], data_converter=CONVERTER)
@@ -107,8 +127,11 @@ async def test_the_lock_workflows_replay(group):
         await replayer.replay_workflow(WorkflowHistory.from_json(workflow_id, history))
 
 
-async def test_a_history_with_other_commands_does_not_replay():
-    (history,) = CONVERSATIONS["paused"]["histories"]
-    changed = json.dumps(history).replace("ferrule.call", "ferrule.other")
+@pytest.mark.parametrize("name", ["killed/paused", "2-killed/paused"])
+async def test_a_workflow_that_behaves_differently_does_not_replay(name, monkeypatch):
+    def launch_nothing(runner, calls):
+        runner.launched.update(state.call.id for state in calls)
+
+    monkeypatch.setattr(CallRunner, "launch", launch_nothing)
     with pytest.raises(Exception, match="Nondeterminism"):
-        await replayed_records("ferrule/paused", changed)
+        await replayed_records("ferrule/paused", CONVERSATIONS[name]["histories"][0])

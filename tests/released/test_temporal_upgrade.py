@@ -7,8 +7,10 @@ import tarfile
 
 import pytest
 
+from ferrule.core.records import Pruned
 from ferrule.temporal import RemoteAgent
 from tests.released.agents import keys_of, text_of
+from tests.released.later import change_decisions
 from tests.released.support import RELEASE, ROOT, in_shape_of, kill_when_ready, records_of, stored
 from tests.released.temporal_worker import serve
 from tests.services import temporal_program, temporal_server
@@ -54,6 +56,25 @@ async def test_an_approved_call_runs_once_with_the_key_that_the_release_would_gi
     if name == "pruned":
         reopened = (await chat.run("reopen")).calls[0]
         assert reopened.result == text_of(2500)
+
+
+async def test_a_pruned_run_goes_on_through_two_upgrades_that_decide_otherwise(left_behind, monkeypatch):
+    address, _ = left_behind
+
+    async def approve():
+        async with serve(address, "upgraded") as client:
+            chat = RemoteAgent(client, queue="upgraded").conversation("upgraded")
+            (held,) = await chat.pending()
+            before = len(await chat.history())
+            run = await chat.resume(approve=[held.id])
+            return run, (await chat.history())[before:]
+
+    with monkeypatch.context() as patch:
+        change_decisions(patch)
+        run, added = await approve()
+    assert run.status == "paused" and any(isinstance(record, Pruned) for record in added)
+    run, _ = await approve()
+    assert run.output == "Done." and len(keys_of("upgraded")) == 2
 
 
 @pytest.mark.parametrize("name", ["marked"])

@@ -15,7 +15,7 @@ import time
 import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from temporalio import activity
@@ -25,7 +25,6 @@ from ferrule.core.records import Prompt
 from ferrule.core.steps import Ask, Check, next_step
 from ferrule.errors import FerruleError, ModelError
 from ferrule.runtime.config import AgentConfig
-from ferrule.runtime.decisions import Decision
 from ferrule.runtime.observers import observers_of
 from ferrule.runtime.opening import begin_run, recover_call, resume_run
 from ferrule.runtime.overrides import ConversationConfig
@@ -38,10 +37,10 @@ from ferrule.secrets import mask
 from ferrule.temporal import sizes, wire
 from ferrule.temporal.activity_log import ActivityLocks, ActivityLog
 from ferrule.temporal.call_job import heartbeat_seconds, run_call
-from ferrule.temporal.connection import has_store
+from ferrule.temporal.connection import has_store, patiently
 from ferrule.temporal.tracing import continue_trace, invocation
 from ferrule.temporal.transcript_cache import TranscriptCache
-from ferrule.temporal.wire import Failure, Job, JobResult, WorkerInfo
+from ferrule.temporal.wire import Command, Failure, Job, JobResult, WorkerInfo
 from ferrule.threads import in_thread
 from ferrule.tools.failures import describe
 
@@ -117,6 +116,9 @@ class Activities:
         info = activity.info()
         workflow = activity.client().get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
         conversation = self._conversation(workflow.run_id)
+        if kind == "open" and job.command is None:
+            query = partial(workflow.query, wire.OPENING_COMMAND, result_type=Command)
+            job = replace(job, command=await patiently(query))
         async with conversation.transcripts.at(job.position, workflow) as transcript:
             log = ActivityLog(job, transcript, workflow)
             reporting = asyncio.create_task(_report_now_and_then(log))
@@ -168,13 +170,11 @@ class Activities:
             prompt = make_prompt(command.prompt.parts, command.tool_choice, work.agent.toolbox.own)
             await begin_run(work.agent, run, prompt, overrides)
         else:
-            decisions: dict[str, Decision] = {**command.approvals, **command.denials}
-            await resume_run(work.agent, run, work.steps.checker, decisions, overrides)
+            await resume_run(work.agent, run, work.steps.checker, command.decisions, overrides)
         _require_fit("the prompt with the tools' definitions", work)
         traceparent = command.traceparent
-        if (
-            not traceparent and self._agent.telemetry
-        ):  # no client waits in a span, so this one marks the start
+        if not traceparent and self._agent.telemetry:
+            # No client waits in a span, so this one marks the start.
             with invocation(self._agent.name, run.recorder.conversation_id) as traceparent:
                 pass
         return JobResult(worker=worker, traceparent=traceparent)
@@ -190,6 +190,11 @@ class Activities:
             version=2,
             long_history=sizes.LONG_HISTORY,
             full_history=sizes.FULL_HISTORY,
+            full_transcript=sizes.bounds(has_store=False).transcript,
+            full_stored_transcript=sizes.bounds(has_store=True).transcript,
+            largest_input=sizes.bounds(has_store=False).record,
+            page=sizes.PAGE,
+            most_losses=sizes.MOST_LOSSES,
         )
 
 

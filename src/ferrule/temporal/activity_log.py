@@ -6,8 +6,8 @@ write is entered. Any other job changes nothing in the world, and its records tr
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,13 +17,13 @@ from temporalio.exceptions import TemporalError
 
 from ferrule.core.content import encodable
 from ferrule.core.events import Delta, TextDelta
-from ferrule.core.records import Record
+from ferrule.core.records import Record, Result
 from ferrule.core.transcript import Transcript
-from ferrule.errors import JournalError
+from ferrule.errors import BusyError, JournalError
 from ferrule.locks import Release
 from ferrule.temporal import lock_shards, sizes, wire
 from ferrule.temporal.connection import has_store, patiently
-from ferrule.temporal.wire import CallPath, Job, Report, StreamNote
+from ferrule.temporal.wire import CallPath, Job, Receipt, Report, StreamNote
 
 _NOTE_CHARS = 1_000
 _MOST_NOTES = 50  # in one report
@@ -53,8 +53,10 @@ class ActivityLog:
         self.claims: list[_Claim] = []
         self._unreported: list[Record] = []
         self._reported = 0
+        self._allowance = job.allowance  # the bytes that the job may still add
         self._notes: list[StreamNote] = []
         self._reporting = asyncio.Lock()
+        self._is_leased = False
         self._has_store = has_store(activity.client())
 
     @property
@@ -75,22 +77,41 @@ class ActivityLog:
 
     def append(self, record: Record) -> None:
         """See `Log.append`. A result that is too large is cut, and any other such record is a ValueError."""
-        record = sizes.fitted(record, self.job.room, self._has_store)
+        record = sizes.fitted(record, self.job.room, self._has_store, self._allowance)
         self.transcript.append(record)
         self._unreported.append(record)
+        if self._allowance is not None:
+            self._allowance -= sizes.size_of(record)
 
     async def flush(self) -> None:
         """See `Log.flush`. Raises JournalError if the workflow will let nothing more start."""
         await self.report()
-        if self.is_refused or self.is_abandoned:
+        if not (self.is_refused or self.is_abandoned):
+            return
+        # Once the workflow has the call's result, there is nothing left for it to refuse.
+        is_complete = not self._unreported and isinstance(self.transcript.records[-1], Result)
+        if not is_complete:
             raise JournalError(_STOPPED)
 
     def refresh(self) -> None:
         """A job works on the transcript as it was at the job's position."""
 
-    def lease(self) -> AbstractAsyncContextManager[None]:
-        """The job is the lease: the workflow takes records only from a call's current attempt."""
-        return nullcontext()
+    @asynccontextmanager
+    async def lease(self) -> AsyncIterator[None]:
+        """See `Log.lease`. No other job can append, as the workflow hears only a call's current attempt."""
+        if self._is_leased:
+            raise BusyError("the conversation is already running")
+        self._is_leased = True
+        try:
+            yield
+        except BaseException:
+            with suppress(JournalError):  # the first failure is the one to report
+                await self.flush()
+            raise
+        else:
+            await self.flush()
+        finally:
+            self._is_leased = False
 
     def emit(self, delta: Delta) -> None:
         """Pass text or progress on to followers, with the next report."""
@@ -112,10 +133,15 @@ class ActivityLog:
                 is_last = len(page) == len(unreported)
                 if is_last and but_last_page:
                     return
-                if not await self._deliver(self._make_report(page, is_last)):
+                receipt = await self._deliver(self._make_report(page, is_last))
+                if receipt is None or not receipt.may_start:
+                    self.is_refused = True
+                if receipt is None:
                     return
                 del self._unreported[: len(page)]
                 self._reported += len(page)
+                if receipt.allowance is not None:
+                    self._allowance = receipt.allowance - sum(map(sizes.size_of, self._unreported))
                 if is_last:
                     return
 
@@ -124,22 +150,20 @@ class ActivityLog:
         await self.report(but_last_page=True)
         return self._make_report(self._unreported, is_last=True)
 
-    async def _deliver(self, report: Report) -> bool:
+    async def _deliver(self, report: Report) -> Receipt | None:
+        """None if the workflow has gone."""
         update_id = os.urandom(8).hex()
         try:
             if sum(map(sizes.size_of, report.records)) > sizes.LARGEST_UPDATE:
                 large = replace(report, notes=[])  # records are taken once, but notes each time
                 await patiently(lambda: self.workflow.signal(wire.LARGE_REPORT, large))
                 report = replace(report, offset=report.offset + len(report.records), records=[])
-            may_start = await patiently(
-                lambda: self.workflow.execute_update(wire.REPORT, report, id=update_id)
+            receipt: Receipt = await patiently(
+                lambda: self.workflow.execute_update(wire.REPORT, report, id=update_id, result_type=Receipt)
             )
         except TemporalError:
-            self.is_refused = True
-            return False
-        if not may_start:
-            self.is_refused = True
-        return True
+            return None
+        return receipt
 
     def _make_report(self, records: list[Record], is_last: bool) -> Report:
         notes, self._notes = self._notes, []
@@ -153,7 +177,10 @@ class ActivityLog:
 
 
 class ActivityLocks:
-    """The workflow takes the locks that a call's records name. This tells it for how long they are needed."""
+    """The workflow takes the locks that a call's records name. This tells it for how long they are needed.
+
+    It gives them back once they have been released here and the call has its result.
+    """
 
     def __init__(self, log: ActivityLog) -> None:
         self._log = log

@@ -13,13 +13,12 @@ from temporalio.exceptions import ActivityError
 
 from ferrule.core.calls import CallState
 from ferrule.errors import FerruleError
-from ferrule.temporal.wire import CallPath, Job, JobResult, Report
+from ferrule.temporal.wire import CallPath, Job, JobResult, Receipt, Report
 from ferrule.temporal.workflow_locks import WorkflowLocks
 from ferrule.temporal.workflow_log import WorkflowLog
 
-MOST_LOSSES = 5  # so that code which brings its worker down does not do so for ever
-LOST = f"its worker was lost {MOST_LOSSES} times"
-_MOST_CALLS_AT_ONCE = 200
+LOST = "its worker was lost {times} times"
+_MOST_CALLS_AT_ONCE = 200  # replays depend on this
 _UNBOUNDED = timedelta(days=3650)  # models and tools have timeouts, and heartbeats find lost workers
 
 
@@ -30,6 +29,7 @@ class CallJob:
     state: CallState
     on_report: Callable[[Report], bool]  # returns whether the job may start what it has reported
     locking: list[CallPath] = field(default_factory=list)  # the calls whose locks it is using
+    allowance: int = 0  # the bytes that it may add before its next receipt
 
 
 class Jobs:
@@ -67,14 +67,16 @@ class Jobs:
 
     async def attempt(self, kind: str, **fields: Any) -> JobResult:
         """Do a job that changes nothing in the world, and so may be repeated. The result may be a failure."""
-        handle = self.start(kind, MOST_LOSSES, **fields)
+        attempts = self.log.worker.most_losses
+        handle = self.start(kind, attempts, **fields)
         try:
             result = await asyncio.shield(handle)  # or the handle would swallow a cancel
         except asyncio.CancelledError:
             handle.cancel()
+            handle.add_done_callback(_ignore_failure)
             raise
         except ActivityError:
-            raise FerruleError(f"the step {kind!r} was given up: {LOST}") from None
+            raise FerruleError(f"the step {kind!r} was given up: {LOST.format(times=attempts)}") from None
         self.log.add_notes(result.report.notes)
         if not result.failure:
             self.latest = result
@@ -87,13 +89,29 @@ class Jobs:
             raise result.failure.error()
         return result
 
-    def take(self, report: Report) -> bool:
-        """Take in what a running job has reported. Returns whether it may start what it reported."""
+    def take(self, report: Report) -> Receipt:
+        """Take in what a running job has reported."""
         if not report.job:
             self.log.add_notes(report.notes)
-            return True
+            return Receipt(may_start=True)
         call = self.calls.get(report.job)
-        return call is not None and call.on_report(report) and not self.log.is_nearly_full
+        if call is None:
+            return Receipt(may_start=False)
+        may_start = call.on_report(report) and not self.log.is_nearly_full
+        return Receipt(may_start, self.renew_allowance(call))
+
+    def renew_allowance(self, call: CallJob) -> int:
+        """Give a call its share of the bytes that are free, and that no other call has been allowed.
+
+        An inner agent can add any number of records, so a limit on each would not keep the history in bounds.
+        """
+        turn = self.log.transcript.turn
+        call.allowance = 0
+        allowed = [job.allowance for job in self.calls.values() if job.allowance and not job.state.result]
+        open_calls = len(turn.open) if turn else 0
+        sharers = max(1, open_calls - len(allowed))
+        call.allowance = max(0, self.log.free_bytes - sum(allowed)) // sharers
+        return call.allowance
 
     def release_unused_locks(self) -> None:
         """Give back the locks that no job is using."""
@@ -104,3 +122,9 @@ class Jobs:
             return job is not None and (not state.result or path in job.locking)
 
         self.locks.release_all_but(is_in_use)
+
+
+def _ignore_failure(task: "asyncio.Future[Any]") -> None:
+    """Or asyncio would log it as never retrieved."""
+    if not task.cancelled():
+        task.exception()

@@ -34,6 +34,7 @@ _ACTIVITY_OPTIONS: dict[str, Any] = {
 _SHARDS = 16  # every worker of a namespace must agree on this
 _CHECK_SECONDS = 3
 _IDLE_SECONDS = 600
+# The replay of a running shard depends on these two, and on `_CHECK_SECONDS`.
 _MOST_EVENTS = 500
 _MOST_AT_ONCE = 100
 

@@ -17,7 +17,7 @@ from ferrule.core.records import Result, Started
 from ferrule.core.recovery import after_crash
 from ferrule.runtime.ports import OnEnd
 from ferrule.runtime.recorder import Recorder
-from ferrule.temporal.jobs import LOST, MOST_LOSSES, CallJob, Jobs
+from ferrule.temporal.jobs import LOST, CallJob, Jobs
 from ferrule.temporal.wire import JobResult, Report
 
 
@@ -78,7 +78,7 @@ class RemoteCall:
                 continue
             if isinstance(record, Result):  # progress comes between a call's start and its end
                 log.add_notes(report.notes)
-            log.append(record)
+            log.append_reported(record)
         self._job.locking = report.locking
         if not (self._is_void or state.result):
             log.add_notes(report.notes)
@@ -93,8 +93,9 @@ class RemoteCall:
 
     async def _run(self) -> None:
         state, began = self.state, workflow.time()
+        attempts = self._jobs.log.worker.most_losses
         async with self._jobs.slots:
-            for _ in range(MOST_LOSSES):
+            for _ in range(attempts):
                 waited = 0.0
                 if state.locks:
                     await self._wait_for_locks()
@@ -108,14 +109,15 @@ class RemoteCall:
                 if self._is_draining or not self._may_start:
                     return
                 began = workflow.time()
-            self._recorder.record(not_run_result(self._transcript, state, f"{LOST}.", "error"))
+            reason = f"{LOST.format(times=attempts)}."
+            self._recorder.record(not_run_result(self._transcript, state, reason, "error"))
 
     async def _recover(self) -> None:
         if self.state.inner:  # what follows does not depend on its tool, so no worker need be asked
             self._recorder.record(after_crash(self.state, is_idempotent=False))
         else:
             result = await self._jobs.do("recover", call_id=self.state.call.id)
-            self._recorder.record(result.report.records[0])
+            self._recorder.record_all(result.report.records)
 
     async def _wait_for_locks(self) -> None:
         """The wait is the workflow's, and takes up no worker. If it times out, the call ends as busy."""
@@ -142,7 +144,13 @@ class RemoteCall:
         self._is_void = False
         self._job.locking = [(call_id,)] if self.state.locks else []
         handle = jobs.start(
-            "call", 1, number=self._number, call_id=call_id, waited=waited, streams=self._streams
+            "call",
+            attempts=1,
+            number=self._number,
+            call_id=call_id,
+            waited=waited,
+            streams=self._streams,
+            allowance=jobs.renew_allowance(self._job),
         )
         try:
             result = await _outcome_of(handle)

@@ -11,11 +11,13 @@ PAGE = 200_000
 LARGEST_UPDATE = 50_000  # a workflow task sends back all of its updates, in one message of at most 4 MB
 MOST_HISTORY = 30_000_000
 SPARE = 10_000_000  # past a limit, for the results of the turn that crosses it
+SMALL = 1_000  # a record of this size is always taken
 NEEDS_A_STORE = "give the workers and their clients a store"
 
 # Workers tell these to each workflow, so they are in its history and can change without harm to a replay.
 LONG_HISTORY = HistorySize(events=2_000, bytes=8_000_000, updates=300)
 FULL_HISTORY = HistorySize(events=30_000, bytes=MOST_HISTORY, updates=1_500)
+MOST_LOSSES = 5  # so that code which brings its worker down does not do so for ever
 
 
 @dataclass(frozen=True)
@@ -44,18 +46,22 @@ def require_fit(what: str, size: int, has_store: bool) -> None:
         raise ValueError(f"{what} takes {size:,} bytes, and the limit through Temporal is {most:,}{advice}")
 
 
-def fitted(record: Record, room: int, has_store: bool = False) -> Record:
+def fitted(record: Record, room: int, has_store: bool = False, allowance: int | None = None) -> Record:
     """The record as it can be reported. Raises ValueError for one of an inner agent that cannot be.
 
     A result is never refused, since its call has run. It keeps what there is room for, and says so.
+    `room` is for any one result, and `allowance` is what the job may still add in all.
     """
     if isinstance(record, Result):
-        return _cut_to(record, room)
+        return _cut_to(record, room if allowance is None else min(room, max(SMALL, allowance)))
     if not isinstance(record, Nested):
         return record
-    inner = fitted(record.record, room, has_store)
+    inner = fitted(record.record, room, has_store, allowance)
     if not isinstance(inner, Result | Nested):
-        require_fit("an inner agent's reply", size_of(inner), has_store)
+        size = size_of(inner)
+        require_fit("an inner agent's reply", size, has_store)
+        if allowance is not None and size > max(SMALL, allowance):
+            raise ValueError(f"an inner agent's reply takes {size:,} bytes, and the conversation is too full")
     return Nested(record.call_id, inner)
 
 

@@ -56,7 +56,7 @@ class WorkflowSteps:
     def take(self, result: JobResult) -> None:
         """Append a job's records, and raise its failure, if it has one."""
         for record in result.report.records:
-            self.jobs.log.append(record)
+            self.jobs.log.append_reported(record)
         if result.failure:
             raise result.failure.error()
 

@@ -41,6 +41,5 @@ class TranscriptCache:
             while len(self._records) < position:
                 cursor = Cursor(len(self._records))
                 page = await patiently(partial(workflow.query, wire.PAGE, cursor, result_type=TranscriptPage))
-                self._records += page.records[
-                    : position - cursor.records
-                ]  # later ones may not be durable yet
+                # Later records may not be durable yet.
+                self._records += page.records[: position - cursor.records]

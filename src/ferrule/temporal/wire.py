@@ -14,7 +14,7 @@ from ferrule.core.model_steps import Limits
 from ferrule.core.records import Record
 from ferrule.errors import BusyError, FerruleError, ModelError
 from ferrule.journal import codec
-from ferrule.runtime.decisions import Approve, Deny
+from ferrule.runtime.decisions import Approve, Decision, Deny
 from ferrule.tools.failures import describe
 
 CONVERSATION = "ferrule.conversation"
@@ -28,6 +28,7 @@ CANCEL = "cancel"
 LOCKS_GRANTED = "granted"
 PAGE = "news"
 HAS_LOCKS = "holds_locks"
+OPENING_COMMAND = "opening_command"
 
 Stored = Annotated[
     Record, PlainValidator(codec.decode), PlainSerializer(lambda record: from_json(codec.encode(record)))
@@ -78,7 +79,11 @@ class HistorySize:
 
 @dataclass
 class WorkerInfo:
-    """All that a workflow knows of its workers and their agent, whose code it never runs."""
+    """All that a workflow knows of its workers and their agent, whose code it never runs.
+
+    The numbers that it decides by are here too, so that a replay finds them in the history. Their defaults
+    are those of version 1, and must not change.
+    """
 
     limits: Limits = field(default_factory=Limits)
     consults: bool = False  # there is an `approve` function
@@ -88,6 +93,11 @@ class WorkerInfo:
     version: Version = 1
     long_history: HistorySize = HistorySize(2_000, 8_000_000, 300)  # is best begun anew
     full_history: HistorySize = HistorySize(30_000, 30_000_000, 1_500)  # has room only for running calls
+    full_transcript: int = 30_000_000  # bytes
+    full_stored_transcript: int = 100_000_000
+    largest_input: int = 1_500_000  # without a store, the most that can go over to a new history
+    page: int = 200_000  # a client reads a transcript of this size at once
+    most_losses: int = 5
 
 
 @dataclass
@@ -124,6 +134,11 @@ class Command:
     cursor: Cursor = field(default_factory=Cursor)
     traceparent: str = ""
 
+    @property
+    def decisions(self) -> dict[str, Decision]:
+        """The approvals and the denials together."""
+        return {**self.approvals, **self.denials}
+
 
 @dataclass
 class RunSegment:
@@ -148,7 +163,6 @@ class Start:
     worker: Annotated[WorkerInfo, Field(alias="plan")] = field(default_factory=WorkerInfo)
     segment: Annotated[RunSegment, Field(alias="stretch")] = field(default_factory=RunSegment)
     notes_before: int = 0
-    version: Version = 1
 
 
 @dataclass
@@ -172,9 +186,10 @@ class Job:
     number: int = 0  # of an attempt at a call; other jobs have none
     call_id: str = ""
     waited: float = 0.0  # for locks, which counts against the call's timeout
-    command: Annotated[Command | None, Field(alias="order")] = None
+    command: Annotated[Command | None, Field(alias="order")] = None  # a large one is fetched by query
     traceparent: str = ""
     out_of_time: bool = False
+    allowance: int | None = None  # for a call, as in `Receipt`
 
 
 @dataclass
@@ -186,6 +201,14 @@ class Report:
     records: list[Stored] = field(default_factory=list)
     notes: list[StreamNote] = field(default_factory=list)
     locking: list[CallPath] = field(default_factory=list)
+
+
+@dataclass
+class Receipt:
+    """The workflow's answer to a report."""
+
+    may_start: bool  # whether the job may start what it has reported
+    allowance: int | None = None  # the most bytes that it may add before its next receipt
 
 
 @dataclass

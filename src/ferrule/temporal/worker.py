@@ -1,4 +1,8 @@
-"""A worker: it serves one agent on one task queue, and helps with the namespace's locks."""
+"""A worker: it serves one agent on one task queue, and helps with the namespace's locks.
+
+It is two of Temporal's workers. One runs the conversations of the agent's queue and their jobs. The other
+runs the lock shards, on a queue that the whole namespace shares.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -17,6 +21,8 @@ from ferrule.temporal.call_job import HEARTBEATS
 from ferrule.temporal.connection import Store, connect, for_lock_shards
 from ferrule.temporal.wire import QUEUE
 from ferrule.temporal.workflow import ConversationWorkflow
+
+_STICKY_TIMEOUT = timedelta(seconds=2)  # a workflow's wait for the worker that had it last, which may be dead
 
 
 class Worker:
@@ -55,12 +61,10 @@ class Worker:
         self._activities = Activities(agent.config, deps, lost_after)
         self._server = server
         self._store = store
-        self._options: dict[str, Any] = {
-            "task_queue": queue,
-            "max_concurrent_activities": max_jobs,
-            "max_heartbeat_throttle_interval": timedelta(seconds=lost_after / HEARTBEATS),
-            "graceful_shutdown_timeout": timedelta(seconds=drain),
-        }
+        self._queue = queue
+        self._lost_after = lost_after
+        self._max_jobs = max_jobs
+        self._drain = drain
         self._stack = AsyncExitStack()
 
     async def run(self) -> None:
@@ -70,28 +74,38 @@ class Worker:
 
     async def __aenter__(self) -> Self:
         client = await connect(self._server, self._store)
-        common: dict[str, Any] = {
-            "max_cached_workflows": MOST_CONVERSATIONS,
-            # How long a conversation waits for the worker that had it last, which may be dead.
-            "sticky_queue_schedule_to_start_timeout": timedelta(seconds=2),
-        }
-        activities = await self._activities.prepare()
-        own = temporalio.worker.Worker(
-            client, workflows=[ConversationWorkflow], activities=activities, **common, **self._options
-        )
-        locks = temporalio.worker.Worker(
-            for_lock_shards(client),
-            task_queue=lock_shards.QUEUE,
-            workflows=[lock_shards.LockShard],
-            activities=[lock_shards.start_and_tell, lock_shards.is_running],
-            **common,
-        )
+        conversations = await self._conversation_worker(client)
+        shards = _lock_shard_worker(client)
         async with AsyncExitStack() as stack:
             stack.enter_context(DeferredSignals())
-            await stack.enter_async_context(locks)
-            await stack.enter_async_context(own)
+            await stack.enter_async_context(shards)  # it stops last, since draining jobs give back locks
+            await stack.enter_async_context(conversations)
             self._stack = stack.pop_all()
         return self
 
     async def __aexit__(self, *details: Any) -> None:
         await self._stack.__aexit__(*details)
+
+    async def _conversation_worker(self, client: Client) -> temporalio.worker.Worker:
+        return temporalio.worker.Worker(
+            client,
+            task_queue=self._queue,
+            workflows=[ConversationWorkflow],
+            activities=await self._activities.prepare(),
+            max_concurrent_activities=self._max_jobs,
+            max_heartbeat_throttle_interval=timedelta(seconds=self._lost_after / HEARTBEATS),
+            graceful_shutdown_timeout=timedelta(seconds=self._drain),
+            max_cached_workflows=MOST_CONVERSATIONS,
+            sticky_queue_schedule_to_start_timeout=_STICKY_TIMEOUT,
+        )
+
+
+def _lock_shard_worker(client: Client) -> temporalio.worker.Worker:
+    return temporalio.worker.Worker(
+        for_lock_shards(client),
+        task_queue=lock_shards.QUEUE,
+        workflows=[lock_shards.LockShard],
+        activities=[lock_shards.start_and_tell, lock_shards.is_running],
+        max_cached_workflows=MOST_CONVERSATIONS,
+        sticky_queue_schedule_to_start_timeout=_STICKY_TIMEOUT,
+    )

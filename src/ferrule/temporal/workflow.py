@@ -26,7 +26,7 @@ from ferrule.temporal.first_steps import FirstSteps
 from ferrule.temporal.jobs import Jobs
 from ferrule.temporal.lock_shards import LockRequest
 from ferrule.temporal.steps import ConversationIsFull, HistoryIsLong, WorkflowSteps
-from ferrule.temporal.wire import Command, Cursor, Failure, Report, RunSegment, Start, TranscriptPage
+from ferrule.temporal.wire import Command, Cursor, Failure, Receipt, Report, RunSegment, Start, TranscriptPage
 from ferrule.temporal.workflow_log import WorkflowLog
 
 _UNFINISHED_SECONDS = 30 * 86400  # the least that a run which failed or was cancelled can be resumed for
@@ -47,6 +47,7 @@ class ConversationWorkflow:
         self._first_decisions = FirstDecisions()
         self._segment = start.segment
         self._task: asyncio.Task[None] | None = None
+        self._opening: Command | None = None
         self._commands = 0
         self._is_cancelling = False
         self._is_closing = False
@@ -76,7 +77,8 @@ class ConversationWorkflow:
             return task is None or task.done() or (segment.opened > 0 and not command.waits)
 
         await workflow.wait_condition(can_answer)
-        return self._log.page(command.cursor, segment)
+        # A large record waits for a query, so that it shares no message with a new history's input.
+        return self._log.page(command.cursor, segment, at_least=0)
 
     @command.validator
     def validate_command(self, command: Command) -> None:
@@ -92,8 +94,8 @@ class ConversationWorkflow:
             raise ApplicationError(reason, type="ValueError")
 
     @workflow.update(name=wire.REPORT)
-    def report(self, report: Report) -> bool:
-        """From a running job. Answers whether it may start what it has reported."""
+    def report(self, report: Report) -> Receipt:
+        """From a running job."""
         self._log.updates += 1
         return self._jobs.take(report)
 
@@ -122,6 +124,11 @@ class ConversationWorkflow:
         """What came after the cursor."""
         return self._log.page(cursor, self._segment)
 
+    @workflow.query(name=wire.OPENING_COMMAND)
+    def opening_command(self) -> Command | None:
+        """The command that a worker is opening a run with, if one is."""
+        return self._opening
+
     @workflow.query(name=wire.HAS_LOCKS)
     def has_locks(self, path: list[str]) -> bool:
         """Whether this call's locks have been granted."""
@@ -138,7 +145,7 @@ class ConversationWorkflow:
                 return
             if self._segment.running or log.wants_new_history:
                 records, notes = self._transcript.records, log.forget_notes()
-                workflow.continue_as_new(Start(keep, records, log.worker, self._segment, notes, version=2))
+                workflow.continue_as_new(Start(keep, records, log.worker, self._segment, notes))
             if not await self._wait_for_command(seconds):
                 return
 
@@ -149,7 +156,7 @@ class ConversationWorkflow:
         if not self._transcript.run.ended:
             return max(keep, _UNFINISHED_SECONDS)
         # Once it has closed, each page that its client has yet to read would cost a replay.
-        if not self._segment.command_id or self._log.size > sizes.PAGE:
+        if not self._segment.command_id or self._log.size > self._log.worker.page:
             return max(keep, _CLIENT_SECONDS)
         return keep
 
@@ -196,11 +203,17 @@ class ConversationWorkflow:
 
     async def _open(self, command: Command, segment: RunSegment) -> None:
         log = self._log
-        result = await self._jobs.do("open", command=replace(command, cursor=Cursor()))
+        self._opening = replace(command, cursor=Cursor())
+        # The message that accepts a command holds all of it, and has no room for a large one twice.
+        is_large = workflow.payload_converter().to_payload(command).ByteSize() > sizes.LARGEST_UPDATE
+        try:
+            result = await self._jobs.do("open", command=None if is_large else self._opening)
+        finally:
+            self._opening = None
         log.worker = result.worker or log.worker
         log.forget_notes()
         for record in result.report.records:
-            log.append(record)
+            log.append_reported(record)
         segment.opened = len(self._transcript.records)
         segment.since = workflow.time()
         segment.traceparent = result.traceparent

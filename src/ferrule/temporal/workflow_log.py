@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from temporalio import workflow
 
-from ferrule.core.records import Record
+from ferrule.core.records import Ended, Nested, Record, Result
 from ferrule.runtime.logs import MemoryLog
 from ferrule.temporal import sizes
 from ferrule.temporal.wire import Cursor, HistorySize, RunSegment, Start, StreamNote, TranscriptPage
 
 _NOTE_FRAME = 50  # bytes
+_OWN_WORDS = 500  # the bytes that a record counts as, if the workflow has worded it
 
 
 class WorkflowLog(MemoryLog):
@@ -20,21 +21,29 @@ class WorkflowLog(MemoryLog):
         super().__init__()
         self.worker = start.worker
         self.updates = 0
+        self.size = 0  # about the bytes in all records, and the same on every replay
         self._ends = [0]  # the bytes in the first n records
         self._notes: list[StreamNote] = []
         self._notes_before = start.notes_before
         for record in start.records:
-            self.append(record)
-
-    @property
-    def size(self) -> int:
-        """The bytes in all records."""
-        return self._ends[-1]
+            self.append_reported(record)
 
     def append(self, record: Record) -> None:
-        """See `Log.append`."""
-        super().append(record)
-        self._ends.append(self.size + sizes.size_of(record))
+        """See `Log.append`. A later ferrule may word the record otherwise, so its length must not count."""
+        size = self._add(record)
+        if self.worker.version > 1 and _is_worded_by_workflow(record):
+            size = _OWN_WORDS
+        self.size += size
+
+    def append_reported(self, record: Record) -> None:
+        """As `append`, for a record that stands in the history."""
+        self.size += self._add(record)
+
+    def _add(self, record: Record) -> int:
+        self.transcript.append(record)
+        size = sizes.size_of(record)
+        self._ends.append(self._ends[-1] + size)
+        return size
 
     def add_notes(self, notes: list[StreamNote]) -> None:
         """Keep text and progress for followers, placed after the records so far."""
@@ -47,11 +56,11 @@ class WorkflowLog(MemoryLog):
         self._notes = []
         return self._notes_before
 
-    def page(self, cursor: Cursor, segment: RunSegment) -> TranscriptPage:
-        """The records and notes after the cursor: about a page of them, and at least one record."""
+    def page(self, cursor: Cursor, segment: RunSegment, at_least: int = 1) -> TranscriptPage:
+        """The records and notes after the cursor: about a page of them, and `at_least` so many records."""
         records = self.transcript.records
         first = min(cursor.records, len(records))
-        end = max(first + 1, bisect_right(self._ends, self._ends[first] + sizes.PAGE) - 1)
+        end = max(first + at_least, bisect_right(self._ends, self._ends[first] + sizes.PAGE) - 1)
         skipped = len(self._notes) if cursor.notes is None else max(0, cursor.notes - self._notes_before)
         notes: list[StreamNote] = []
         room = sizes.PAGE // 4
@@ -69,7 +78,7 @@ class WorkflowLog(MemoryLog):
     @property
     def wants_new_history(self) -> bool:
         """Whether to continue as new. The transcript must go over in one payload."""
-        fits = self.worker.has_store or self.size <= sizes.bounds(has_store=False).record
+        fits = self.worker.has_store or self.size <= self.worker.largest_input
         return fits and self._is_past(self.worker.long_history)
 
     @property
@@ -80,7 +89,7 @@ class WorkflowLog(MemoryLog):
     @property
     def why_full(self) -> str | None:
         """Why the conversation can take no more, if it cannot."""
-        most = sizes.bounds(self.worker.has_store).transcript
+        most = self._most_bytes
         if self.size > most:
             reason = f"the conversation has reached its limit of {most // 10**6} MB"
         elif self.is_nearly_full and not self.wants_new_history:
@@ -101,7 +110,18 @@ class WorkflowLog(MemoryLog):
         goes_to_store = self.worker.has_store and in_history > sizes.INLINE
         if not goes_to_store:
             room = min(room, in_history)
-        return max(1000, room)
+        return max(sizes.SMALL, room)
+
+    @property
+    def free_bytes(self) -> int:
+        """What all open calls together may still add."""
+        if self.worker.has_store:
+            return self._most_bytes + sizes.SPARE - self.size
+        return sizes.MOST_HISTORY + sizes.SPARE - workflow.info().get_current_history_size()
+
+    @property
+    def _most_bytes(self) -> int:
+        return self.worker.full_stored_transcript if self.worker.has_store else self.worker.full_transcript
 
     def _is_past(self, size: HistorySize) -> bool:
         info = workflow.info()
@@ -110,3 +130,12 @@ class WorkflowLog(MemoryLog):
             or info.get_current_history_size() > size.bytes
             or self.updates > size.updates
         )
+
+
+def _is_worded_by_workflow(record: Record) -> bool:
+    """Of the records that pass through the loop. A denial is in a person's words."""
+    if isinstance(record, Nested):
+        return _is_worded_by_workflow(record.record)
+    if isinstance(record, Result):
+        return record.outcome != "denied"
+    return isinstance(record, Ended)
