@@ -27,6 +27,7 @@ from ferrule.temporal.wire import CallPath, Job, Receipt, Report, StreamNote
 
 _NOTE_CHARS = 1_000
 _MOST_NOTES = 50  # in one report
+_MOST_TEXT = 50_000  # characters of the model's text in one report, which may also hold its whole reply
 _STOPPED = "the run was stopped"
 
 
@@ -130,7 +131,7 @@ class ActivityLog:
             while not self.is_abandoned:
                 unreported = self._unreported if self.job.number else []
                 page = sizes.page_of(unreported, self.job.room + sizes.PAGE)
-                is_last = len(page) == len(unreported)
+                is_last = len(page) == len(unreported) and not self._has_too_much_text
                 if is_last and but_last_page:
                     return
                 receipt = await self._deliver(self._make_report(page, is_last))
@@ -165,12 +166,23 @@ class ActivityLog:
             return None
         return receipt
 
-    def _make_report(self, records: list[Record], is_last: bool) -> Report:
+    @property
+    def _has_too_much_text(self) -> bool:
+        return sum(len(note.text) for note in self._notes if not note.call_id) > _MOST_TEXT
+
+    def _take_notes(self) -> list[StreamNote]:
+        """Those for one report. Old progress may be dropped, but the model's text only waits its turn."""
+        must_join = len(self._notes) > _MOST_NOTES or self._has_too_much_text
         notes, self._notes = self._notes, []
-        if self.job.number:
-            notes = notes[-_MOST_NOTES:]
-        elif len(notes) > _MOST_NOTES:
-            notes = [StreamNote("".join(note.text for note in notes))]
+        if self.job.number or not must_join:
+            return notes[-_MOST_NOTES:]
+        text = "".join(note.text for note in notes)
+        if len(text) > _MOST_TEXT:
+            self._notes.append(StreamNote(text[_MOST_TEXT:]))
+        return [StreamNote(text[:_MOST_TEXT])]
+
+    def _make_report(self, records: list[Record], is_last: bool) -> Report:
+        notes = self._take_notes()
         # A call's locks are asked for only once the workflow has every record that names them.
         locking = [claim.path for claim in self.claims_in_use if is_last or claim.is_granted]
         return Report(self.job.number, self._reported, records, notes, locking)

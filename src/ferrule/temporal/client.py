@@ -345,9 +345,9 @@ class RemoteConversation(Generic[T]):
             status = error.status.name if error.status else "closed"
         if status == "CONTINUED_AS_NEW":
             return await self._page(cursor)
-        page = await patiently(query, _PATIENCE)
+        last_page: TranscriptPage = await patiently(query, _PATIENCE)
         failure = Failure(f"the workflow of conversation {self.id!r} was {status.lower()}, and cannot go on")
-        return replace(page, segment=replace(page.segment, running=False, failure=failure))
+        return replace(last_page, segment=replace(last_page.segment, running=False, failure=failure))
 
     async def _handle(self) -> WorkflowHandle[Any, Any]:
         client = await self._agent._connected()
