@@ -205,6 +205,17 @@ async def test_no_write_runs_while_the_journal_cannot_save(journal, pay, payment
     assert len(journal.read("one")) == len(chat.history)
 
 
+async def test_any_error_of_a_journal_is_a_journal_error(journal, pay, payments, monkeypatch):
+    def append(*_):
+        raise OSError("no space left")
+
+    agent = Agent(ScriptedModel([call("pay", cents=5)]), [pay], journal=journal, approve=lambda held: True)
+    monkeypatch.setattr(journal, "append", append)
+    with pytest.raises(JournalError, match="no space left"):
+        await agent.run("Pay")
+    assert not payments
+
+
 async def test_a_write_waits_for_an_append_that_returns_a_future(journal_class, tmp_path):
     class ThreadedJournal(journal_class):
         def append(self, *arguments):

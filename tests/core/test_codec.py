@@ -80,7 +80,7 @@ def test_a_format_1_record_keeps_its_bytes(text):
     assert encode_record(decode_record(text)) == text
 
 
-@pytest.mark.parametrize("tag", [tag for tag in EXAMPLES if tag != "Nested"])
+@pytest.mark.parametrize("tag", EXAMPLES)
 def test_an_unknown_field_is_refused(tag):
     stored = json.loads(encode_record(EXAMPLES[tag]))
     stored[tag]["revoked"] = True

@@ -21,6 +21,7 @@ from ferrule.core.records import Nested, Record
 
 DUMP_VERSION = 2
 _FORMAT = "ferrule.conversation"
+_UNKNOWN_FIELD = "a {tag} record has the unknown field `{name}`: upgrade ferrule"
 
 # The tags are stored, so they stay as they are if a class is renamed.
 _KINDS: dict[str, Any] = {
@@ -82,13 +83,15 @@ def decode(stored: Any) -> Record:
     try:
         ((tag, body),) = stored.items()
         if tag == "Nested":
-            call_id, inner = str(body["call_id"]), body["record"]
+            call_id, inner = str(body.pop("call_id")), body.pop("record")
         else:
             return _decode_fields(tag, body)
     except ValidationError as error:
         raise ValueError(_explain(tag, error)) from None
     except (AttributeError, KeyError, TypeError, ValueError):
         raise ValueError("a record is of no known kind; a newer ferrule may have written it") from None
+    if body:
+        raise ValueError(_UNKNOWN_FIELD.format(tag=tag, name=min(body)))
     return Nested(call_id, decode(inner))
 
 
@@ -150,7 +153,7 @@ def _explain(tag: str, error: ValidationError) -> str:
     problem = error.errors(include_input=False)[0]
     place = ".".join(map(str, problem["loc"][1:]))
     if problem["type"] == "unexpected_keyword_argument":
-        return f"a {tag} record has the unknown field `{place}`: upgrade ferrule"
+        return _UNKNOWN_FIELD.format(tag=tag, name=place)
     return f"a {tag} record has a bad `{place}`: {problem['msg']}"
 
 

@@ -53,9 +53,12 @@ class JournalLog:
             return
         goal = self._saved + len(self._unsaved)
         while self._saved < goal:
-            commit = self._commit or self._begin_commit()
             try:
-                await asyncio.wrap_future(commit)
+                await asyncio.wrap_future(self._commit or self._begin_commit())
+            except JournalError:
+                raise
+            except Exception as error:  # from a user's backend; a call must not take it for its tool's
+                raise JournalError(f"cannot write to {self._journal!r}: {error}") from error
             finally:
                 self._note_finished_commit()
 

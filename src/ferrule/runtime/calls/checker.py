@@ -62,7 +62,7 @@ class Checker:
             return self._no_such_tool(state)
         try:
             valid = self._validate(state, tool, text, proposed)
-        except Exception as error:
+        except (Exception, GeneratorExit) as error:
             return self._bad_arguments(state, tool, error)
         self._valid[state.call.id] = valid
         if self._is_guarded(valid) or self._transcript.unknown_writes or tool.approval.constant is not False:
@@ -293,7 +293,7 @@ class Checker:
         checked = valid.checked
         return checked.values or values_as_json(valid.tool, checked.arguments, valid.values)
 
-    def _bad_arguments(self, state: CallState, tool: Tool, error: Exception) -> Result:
+    def _bad_arguments(self, state: CallState, tool: Tool, error: BaseException) -> Result:
         if isinstance(error, Invalid):
             problem = mask(str(error))
         else:  # the user's own validator broke

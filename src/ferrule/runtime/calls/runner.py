@@ -5,7 +5,6 @@ The loop uses a `CallRunner` for a model's calls. `CallRunner.call` takes one th
 
 import asyncio
 import os
-from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -65,7 +64,7 @@ class CallRunner:
         self._recorder = recorder
         self._steps = steps
         self._running: dict[str, RunningCall] = {}
-        self._to_consult: deque[CallState] = deque()
+        self._to_consult: list[CallState] = []
         self._consultation: asyncio.Task[None] | None = None
         self._waiters: list[asyncio.Future[None]] = []
         self._crash: BaseException | None = None
@@ -222,7 +221,7 @@ class CallRunner:
         """A person gets one question at a time, while other calls go on."""
         try:
             while self._to_consult:
-                state = self._to_consult.popleft()
+                state = self._to_consult.pop(0)
                 records = await self._steps.consult(state) if state.is_held else []
                 if records and state.is_held:
                     self._recorder.record_all(records)
