@@ -37,6 +37,7 @@ def require_possible(usage: Usage, model: Model) -> None:
         usage.cache_read_tokens,
         usage.cache_write_tokens,
         usage.reasoning_tokens,
+        usage.requests,
     )
     if not (min(counts) >= 0 and sum(counts) < _MOST_TOKENS):
         raise ModelError(f"{model.name} reported an impossible number of tokens", outage=False)
