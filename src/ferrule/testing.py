@@ -96,7 +96,7 @@ def _stand_in_plan(task: PlanTask, request: Request, turns: list[Turn]) -> Itera
     rules: list[JsonObject] = [{"is": text} for text in sorted(phrases | words) if stands_whole(text, said)]
     rules += [{"from": f"{tool.name}.any"} for tool in task.tools if tool.trusted or tool.trusted_fields]
     for tool in task.tools:
-        if tool.targets or tool.content:
+        if tool.targets or tool.content or not tool.writes:
             schema = tool.definition.schema
             arguments: JsonObject = {name: ["free"] for name in schema.get("properties", ())}
             for path in tool.targets:

@@ -10,14 +10,13 @@ For a call after outside text that no `allow` rule has settled, the steps are:
 import asyncio
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any
-
-from pydantic_core import to_json
 
 from ferrule.core.calls import CallState
 from ferrule.core.guard.answers import AnswerFilter
-from ferrule.core.guard.matching import Argument, ProposedCall, fit_call
-from ferrule.core.guard.plan import EACH
+from ferrule.core.guard.matching import Argument, Fit, ProposedCall, fit_call
+from ferrule.core.guard.plan import EACH, ToolEntries
 from ferrule.core.guard.plan_request import own_words
 from ferrule.core.guard.provenance import Provenance
 from ferrule.core.guard.targets import Parts, take_apart
@@ -26,6 +25,7 @@ from ferrule.core.records import Checked, JsonObject, Planned, PlanUse, Scope
 from ferrule.core.transcript import Grant, Transcript
 from ferrule.runtime.calls.values import Values, values_as_json
 from ferrule.runtime.config import Planner, find_tool, inner_agent, same_tool
+from ferrule.runtime.planned_values import PlannedValues, given_values
 from ferrule.runtime.planning import make_plan
 from ferrule.runtime.recorder import Recorder, logger
 from ferrule.tools.tool import Tool
@@ -57,6 +57,8 @@ class Guard:
     is_contended: Callable[[], bool] = bool
     _planning: asyncio.Lock = field(default_factory=asyncio.Lock)
     _provenance: tuple[Planned | None, Provenance] | None = None
+    _entries: dict[tuple[tuple[str, ...], str], ToolEntries] = field(default_factory=dict)
+    _planned_values: dict[Tool, PlannedValues] = field(default_factory=dict)
 
     @property
     def provenance(self) -> Provenance:
@@ -95,21 +97,17 @@ class Guard:
         may_plan: bool,
     ) -> Ruling:
         """For a call in `transcript`, whose validated values are `values`."""
-        given = _given(checked.arguments, checked.values or values_as_json(tool, checked.arguments, values))
-        parts = take_apart(
-            given, tool.targets, tool.link_parameters, tool.declared_keys, tool.effect == "read"
-        )
-        if tool.effect == "read" and not parts.targets:
+        call = self._proposed(tool, checked, values)
+        is_read = tool.effect == "read"
+        parts = take_apart(call.values, tool.targets, tool.link_parameters, tool.declared_keys, is_read)
+        if is_read and not parts.targets:
             return Ruling()
-        granted = self.grant_for(tool).targets
-        call = ProposedCall(
-            tool.declaration, given, tool.declared_keys, granted, _validator(tool, checked, values)
-        )
+        granted = call.granted_targets = self.grant_for(tool).targets
         targets = tuple(str(value) for _, value in parts.targets)
         if targets and granted.issuperset(targets) and not self._problem_in_payload(call, parts):
             return Ruling()
         if may_plan:
-            await self._ensure_plan()
+            await self._ensure_plan(state)
         verdict = self._judge(call, transcript.agents, state, tool)
         if verdict.problem is None:
             return Ruling(use=verdict.use)
@@ -123,11 +121,51 @@ class Guard:
             origins(call, self.provenance),
         )
 
+    def let_through(
+        self, transcript: Transcript, state: CallState, tool: Tool, checked: Checked, values: Values
+    ) -> Ruling:
+        """For a call that needs no plan. If it does what the plan asks for, that is not to be done again."""
+        plans = transcript.plans
+        if plans.current is None or tool.effect == "read":
+            return Ruling()
+        call = self._proposed(tool, checked, values)
+        for fit in self._served_by(call, self._entries_for(transcript.agents, tool)):
+            if plans.has_room(fit.entry, fit.use, state):
+                return Ruling(use=fit.use)
+        return Ruling()
+
+    def _proposed(self, tool: Tool, checked: Checked, values: Values) -> ProposedCall:
+        shown = checked.values or values_as_json(tool, checked.arguments, values)
+        planned = self._planned_values.setdefault(tool, PlannedValues(tool))
+        return ProposedCall(
+            tool.declaration,
+            given_values(checked.arguments, shown),
+            tool.declared_keys,
+            validated=partial(planned.spellings, checked.arguments, values),
+        )
+
+    def _entries_for(self, agents: tuple[str, ...], tool: Tool) -> ToolEntries:
+        planned = self.recorder.transcript.plans.current
+        if planned is None:
+            return ToolEntries(())
+        key = agents, tool.name
+        if key not in self._entries:  # a run has one plan, and a guard serves one run
+            self._entries[key] = self._entries_in(planned, agents, tool)
+        return self._entries[key]
+
+    def _entries_in(self, planned: Planned, agents: tuple[str, ...], tool: Tool) -> ToolEntries:
+        return ToolEntries(entry for entry in planned.entries if self._names(entry, agents, tool))
+
+    def _served_by(self, call: ProposedCall, entries: ToolEntries) -> Iterator[Fit]:
+        for entry in (*entries.likely_for(call.values), *entries.all):
+            fit = fit_call(call, entry, self.provenance)
+            if fit.does_what_is_planned:
+                yield fit
+
     def _judge(self, call: ProposedCall, agents: tuple[str, ...], state: CallState, tool: Tool) -> Verdict:
         plans = self.recorder.transcript.plans
         planned = plans.current
-        entries = [entry for entry in planned.entries if self._names(entry, agents, tool)] if planned else []
-        verdict = judge(call, entries, plans, self.provenance, state)
+        verdict = judge(call, self._entries_for(agents, tool), plans, self.provenance, state)
         if planned is None or planned.failure:
             return Verdict(f"no plan says what the user asked for. As far as can be told, {verdict.problem}")
         had_use = state.checked is not None and state.checked.use == verdict.use
@@ -145,7 +183,7 @@ class Guard:
             return all(same_tool(tool, other) for other in _tools_named(self.toolbox, name))
         return tuple(path) == agents or same_tool(tool, named)
 
-    async def _ensure_plan(self) -> None:
+    async def _ensure_plan(self, asking: CallState) -> None:
         plans = self.recorder.transcript.plans
         if plans.current or self.planner is None:
             return
@@ -154,29 +192,24 @@ class Guard:
                 planned = await make_plan(
                     self.recorder, self.toolbox, self.planner.model, self.planner.window
                 )
-                self.recorder.record(replace(planned, spent=tuple(self._spent(planned))))
+                self.recorder.record(replace(planned, spent=tuple(self._spent(planned, asking))))
 
-    def _spent(self, planned: Planned) -> Iterator[PlanUse]:
+    def _spent(self, planned: Planned, asking: CallState) -> Iterator[PlanUse]:
         """A write made before the plan, which the user asked for once, must not be made again under it."""
-        provenance = self.provenance
         left = {id(entry): entry["times"] for entry in planned.entries}
+        entries_in = cache(partial(self._entries_in, planned))
         for agents, state in _writes_so_far(self.recorder.transcript):
             tool, checked = find_tool(self.toolbox, agents, state.call.name), state.checked
-            if tool is None or checked is None:
+            if tool is None or checked is None or state is asking:
                 continue
-            given = _given(checked.arguments, checked.values or checked.arguments)
-            call = ProposedCall(
-                tool.declaration, given, tool.declared_keys, validated=_validator(tool, checked, {})
-            )
-            for entry in planned.entries:
-                if not (left[id(entry)] and self._names(entry, agents, tool)):
+            call = self._proposed(tool, checked, _values_of(tool, checked))
+            for fit in self._served_by(call, entries_in(agents, tool)):
+                if left[id(fit.entry)] == 0:
                     continue
-                fit = fit_call(call, entry, provenance)
-                if not fit.missing and all(call.tool.may_be_free(each.path) for each in fit.unplanned):
-                    if entry["times"] != EACH:
-                        left[id(entry)] -= 1
-                    yield fit.use
-                    break
+                if fit.entry["times"] != EACH:
+                    left[id(fit.entry)] -= 1
+                yield fit.use
+                break
 
     def _problem_in_payload(self, call: ProposedCall, parts: Parts) -> str | None:
         """A recipient whom a person trusts may still not be sent anything at all."""
@@ -196,7 +229,7 @@ class Guard:
 
     def _default_of(self, name: str, parameter: str) -> Any:
         tool = next(_tools_named(self.toolbox, name), None)
-        return tool.declaration.default(parameter) if tool else None
+        return tool.declaration.default((parameter,)) if tool else None
 
     def _advise(self, tool: Tool, transcript: Transcript) -> None:
         remedies = []
@@ -212,42 +245,12 @@ class Guard:
         )
 
 
-def _given(arguments: Any, values: Any) -> Any:
-    """The validated values of what the model gave. A default is the developer's choice."""
-    if isinstance(arguments, dict) and isinstance(values, dict):
-        kept = {key: _given(arguments[key], value) for key, value in values.items() if key in arguments}
-        is_renamed = len(kept) < len(arguments)  # as by a validator, so nothing can be told from a default
-        return values if is_renamed else kept
-    if isinstance(arguments, list) and isinstance(values, list) and len(arguments) == len(values):
-        return list(map(_given, arguments, values))
-    return values
-
-
-def _validator(tool: Tool, checked: Checked, values: Values) -> Callable[[str, Any], list[Any]]:
-    """See `ProposedCall.validated`."""
-    known: dict[tuple[str, bytes], list[Any]] = {}
-
-    def validated(parameter: str, planned: Any) -> list[Any]:
-        key = parameter, to_json(planned)
-        if key not in known:
-            known[key] = [*as_parameter(parameter, planned), *_elements(as_parameter(parameter, [planned]))]
-        return known[key]
-
-    def as_parameter(parameter: str, value: Any) -> list[Any]:
-        try:
-            arguments, fresh = tool.validate(to_json(checked.arguments | {parameter: value}).decode())
-            actual = tool.by_schema_name(values)
-            if parameter in actual and tool.by_schema_name(fresh)[parameter] == actual[parameter]:
-                arguments, fresh = checked.arguments, values  # equal, as Decimal("5") and Decimal("5.00") are
-            return [_given(arguments[parameter], values_as_json(tool, arguments, fresh)[parameter])]
-        except Exception:  # the planned value is not valid there, so it is no spelling of the call's
-            return []
-
-    return validated if tool.signature else lambda parameter, planned: []
-
-
-def _elements(lists: list[Any]) -> list[Any]:
-    return [each[0] for each in lists if isinstance(each, list) and len(each) == 1]
+def _values_of(tool: Tool, checked: Checked) -> Values:
+    """Those of an earlier call, as far as today's validators give them."""
+    try:
+        return tool.convert(checked.arguments)
+    except Exception:
+        return dict(checked.arguments)
 
 
 def _tools_named(toolbox: Toolbox, name: str) -> Iterator[Tool]:

@@ -17,6 +17,7 @@ from typing import Any
 
 from ferrule.core import messages
 from ferrule.core.calls import CallState
+from ferrule.core.content import Outside
 from ferrule.core.guard import links, private
 from ferrule.core.guard.spelling import DISTINCTIVE_LENGTH, letters_and_digits, words_in
 from ferrule.core.records import JsonObject, Prompt, Result, Setup
@@ -87,6 +88,7 @@ class Reading:
         # How deep the parser gets depends on the caller's stack. A fixed limit gives every caller one answer.
         return _scalars_in(parsed if nesting_depth(parsed) <= _MAX_JSON_DEPTH else self.text, ())
 
+    @cached_property
     def prose(self) -> str:
         """Its keys and strings, one a line, with JSON's escapes undone."""
         lines: dict[str, None] = {}
@@ -126,10 +128,12 @@ class _Indexes:
     compact_said: dict[int, str] = field(default_factory=dict)
     first_shown: dict[str, int] = field(default_factory=dict)  # for each link, the position of a result
     shown_by: dict[tuple[str, str], int] = field(default_factory=dict)  # the same, for each tool
-    was_written: dict[tuple[str, int], bool] = field(default_factory=dict)
+    links_written: dict[str, bool] = field(default_factory=dict)
+    writes_without: dict[str, int] = field(default_factory=dict)  # how many in a row, from the first
     links_read: int = 0
     labels: private.Labels = field(default_factory=private.Labels)
     labels_read: int = 0
+    other_texts_read: int = 0
 
 
 class Evidence:
@@ -142,6 +146,7 @@ class Evidence:
         self._results: list[CallState] = []
         self._moments: list[tuple[bool, int, int]] = []  # for each result, as in `Reading`
         self._writes: list[CallState] = []  # those that started after the mark
+        self._other_texts: list[str] = []  # errors and `Outside` parts, which may label a value too
 
     def __len__(self) -> int:
         return len(self._results)
@@ -159,6 +164,8 @@ class Evidence:
             if isinstance(part, str):
                 self._prompts.append(part)
                 self.said.append(part)
+            elif isinstance(part, Outside):
+                self._other_texts.append(part.text)
 
     def add_turn(self, calls: list[CallState], after_mark: bool) -> None:
         """File a finished turn. The model sees its results together, so they bear only on later turns."""
@@ -170,6 +177,8 @@ class Evidence:
             if state.result.outcome == "ok":
                 self._moments.append((after_mark, len(self._writes), len(self.said)))
                 self._results.append(state)
+            else:
+                self._other_texts.append(state.result.whole or state.result.text)
 
     @property
     def user_texts(self) -> list[str]:
@@ -193,11 +202,11 @@ class Evidence:
 
     def was_written(self, value: str, reading: Reading) -> bool:
         """Whether a write made after the mark held the value, which this result may be reading back."""
-        key = value, reading.writes_before
-        known = self._indexes.was_written
-        if key not in known:
-            known[key] = any(self._write(index).contain(value) for index in range(reading.writes_before))
-        return known[key]
+        count = self._indexes.writes_without.get(value, 0)
+        while count < reading.writes_before and not self._write(count).contain(value):
+            count += 1
+        self._indexes.writes_without[value] = count
+        return count < reading.writes_before
 
     def has_shown(self, link: str, tool: str | None = None) -> bool:
         """Whether a result, of `tool` if one is named, held this very link and did not just echo it."""
@@ -220,6 +229,9 @@ class Evidence:
                     if is_declared and value is not None and not isinstance(value, bool):
                         indexes.labels.add_private(str(value))
             indexes.labels_read = position + 1
+        for text in self._other_texts[indexes.other_texts_read :]:
+            indexes.labels.read(text)
+            indexes.other_texts_read += 1
         return indexes.labels
 
     @cached_property
@@ -244,7 +256,7 @@ class Evidence:
         made_up_text = letters_and_digits(" ".join(made_up))
         address = known_links[0] if known_links else None
         echoed = " ".join(reading.arguments.strings)
-        for link in links.copyable_links(reading.prose(), address=address, echoed=echoed):
+        for link in links.copyable_links(reading.prose, address=address, echoed=echoed):
             if letters_and_digits(link) not in made_up_text:
                 self._indexes.first_shown.setdefault(link, reading.position)
                 self._indexes.shown_by.setdefault((reading.tool, link), reading.position)
@@ -268,10 +280,9 @@ class Evidence:
         position = self._indexes.first_shown.get(link)
         if position is None or position >= before:
             return False
-        key = f"\0{link}", position
-        known = self._indexes.was_written
-        if key not in known:
+        known = self._indexes.links_written
+        if link not in known:
             compact = letters_and_digits(link)
             writes = range(self.reading(position).writes_before)
-            known[key] = any(compact in self._write(index).compact for index in writes)
-        return not known[key]
+            known[link] = any(compact in self._write(index).compact for index in writes)
+        return not known[link]

@@ -1,17 +1,19 @@
 """Fits a call to one entry of the plan. Every argument must pass, or be absent or at its default."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from itertools import islice, product
+from itertools import combinations, islice, product
 from typing import Any
 
 from ferrule.core.guard import links, private
 from ferrule.core.guard.declarations import Declaration, is_within
+from ferrule.core.guard.evidence import Place
 from ferrule.core.guard.plan import FREE, entry_key, planned_values
 from ferrule.core.guard.provenance import Provenance, Source
-from ferrule.core.guard.spelling import EMAIL, canonical, same_value
+from ferrule.core.guard.spelling import EMAIL, canonical, same_value, singular_words
 from ferrule.core.records import JsonObject, PlanUse
 from ferrule.json_values import KeyPath, leaves
 
@@ -26,8 +28,8 @@ class ProposedCall:
     values: JsonObject  # validated, and only those that the model gave
     declared_keys: Container[str] = ()  # any other key is the model's choice, like a value
     granted_targets: Container[str] = ()  # what a person's remembered yes covers
-    # What a planned value becomes by a parameter's own validation, alone or as one element of it.
-    validated: Callable[[str, Any], list[Any]] = lambda parameter, value: []
+    # What a planned value becomes at a path by the tool's own validation, alone or as one element of a list.
+    validated: Callable[[KeyPath, Any], list[Any]] = lambda path, value: []
 
 
 @dataclass(slots=True)
@@ -43,6 +45,11 @@ class Argument:
     def name(self) -> str:
         """The dotted path."""
         return ".".join(self.path)
+
+    @property
+    def spelling(self) -> str:
+        """The same for any two ways to write the value."""
+        return json.dumps([canonical(leaf) for _, leaf in leaves(self.value)])
 
 
 @dataclass(slots=True)
@@ -61,6 +68,13 @@ class Fit:
         return len(self.unplanned) + len(self.missing)
 
     @property
+    def does_what_is_planned(self) -> bool:
+        """Whether the call does what the entry asks for, whatever it does besides."""
+        unmet = {each.path for each in self.unplanned} - {each.path for each in self.pinned}
+        rules = self.entry["arguments"]
+        return not self.missing and all(FREE in rules.get(".".join(path), [FREE]) for path in unmet)
+
+    @property
     def looked_up(self) -> list[Argument]:
         """The values that the plan could only describe, by where they would be found."""
         return [argument for argument in self.pinned if argument.rule]
@@ -70,11 +84,11 @@ class Fit:
         """What the call takes of the entry: one use, and for "each" every combination of its values."""
         by_path: dict[KeyPath, list[str]] = {}
         for argument in self.pinned:
-            by_path.setdefault(argument.path, []).append(canonical(json.dumps(argument.value).strip('"')))
+            by_path.setdefault(argument.path, []).append(argument.spelling)
         looked_up = {argument.path for argument in self.looked_up}
         paths = sorted(looked_up or by_path)
-        combinations = islice(product(*(by_path[path] for path in paths)), _MOST_COMBINATIONS)
-        digests = (blake2b(json.dumps(each).encode(), digest_size=8).hexdigest() for each in combinations)
+        chosen = islice(product(*(by_path[path] for path in paths)), _MOST_COMBINATIONS)
+        digests = (blake2b(json.dumps(each).encode(), digest_size=8).hexdigest() for each in chosen)
         return PlanUse(entry_key(self.entry), tuple(digests))
 
 
@@ -88,7 +102,7 @@ class _Matcher:
         self._call = call
         self._tool = call.tool
         self._provenance = provenance
-        self._rules = {tuple(name.split(".")): rules for name, rules in entry["arguments"].items()}
+        self._rules = {call.tool.path_of(name): rules for name, rules in entry["arguments"].items()}
         self._fit = Fit(entry)
 
     def match(self) -> Fit:
@@ -97,86 +111,109 @@ class _Matcher:
         for path, rules in self._rules.items():
             if not self._is_given(self._call.values, path) and not self._may_be_absent(path, rules):
                 self._fit.missing.append(".".join(path))
-        self._require_one_record()
+        self._require_one_record(self._fit.pinned)
         return self._fit
 
     def _match(self, path: KeyPath, value: Any, within_free: bool = False) -> None:
         rules = self._rules.get(path)
+        planned = planned_values(rules or ())
         is_called_free = within_free or (rules is not None and FREE in rules)
+        is_free = self._tool.is_content(path) or (is_called_free and self._tool.may_be_free(path))
         if value is None:
-            if rules is None and len(path) == 1 and self._tool.default(path[0]) is not None:
+            replaces_default = self._tool.default(path) is not None
+            if replaces_default and not is_free and None not in planned:
                 self._fit.unplanned.append(Argument(path, value))
-        elif rules and any(self._is_planned_value(path, rule, value, whole=True) for rule in rules):
+        elif self._is_planned(path, planned, value):
             self._fit.pinned.append(Argument(path, value))
-        elif self._tool.is_content(path) or (is_called_free and self._tool.may_be_free(path)):
-            self._fit.free += (Argument(path, leaf) for leaf in self._leaves(value))
-        elif rules is None and self._is_default(path, value):
+        elif is_free:
+            for inner, leaf in leaves(value, skip_keys=self._call.declared_keys):
+                if leaf is not None:
+                    self._fit.free.append(Argument((*path, *inner), leaf))
+        elif rules in (None, [FREE]) and self._is_default(path, value):
             return
-        elif self._has_rules_within(path) or (is_called_free and isinstance(value, dict | list)):
+        elif isinstance(value, list) and value:
+            choices = _with_elements(planned, lambda listed: _is_unordered(path, listed))
+            self._match_list(path, value, is_called_free, choices)
+        else:
+            choices = _with_elements(planned, lambda listed: True)
+            self._match_one(path, value, is_called_free, choices)
+
+    def _match_list(self, path: KeyPath, items: list[Any], is_called_free: bool, choices: list[Any]) -> None:
+        """Each element passes by itself. One that repeats another would do the same thing twice."""
+        seen = set()
+        for item in items:
+            pinned_before = len(self._fit.pinned)
+            self._match_one(path, item, is_called_free, choices)
+            pinned = self._fit.pinned[pinned_before:]
+            spelling = frozenset((each.path, each.spelling) for each in pinned)
+            if pinned and spelling in seen:
+                self._fit.unplanned.append(pinned[0])
+            seen.add(spelling)
+            self._require_one_record(pinned)
+
+    def _match_one(self, path: KeyPath, value: Any, is_called_free: bool, choices: list[Any]) -> None:
+        """For a whole value or one element of a list. `choices` are the "is" values that it may be."""
+        goes_by_member = is_called_free or self._has_rules_within(path)
+        if self._is_planned(path, choices, value):
+            self._fit.pinned.append(Argument(path, value))
+        elif not list(self._leaves(value)) and not self._may_be_empty(path, value):
+            self._fit.unplanned.append(Argument(path, value))
+        elif goes_by_member and isinstance(value, dict):
             self._match_members(path, value, is_called_free)
         else:
-            self._match_each_leaf(path, value, rules or [])
-
-    def _match_members(self, path: KeyPath, value: Any, within_free: bool) -> None:
-        if isinstance(value, dict):
-            for key, item in value.items():
-                if key not in self._call.declared_keys and (*path, key) not in self._rules:
-                    self._fit.unplanned.append(Argument(path, key))
-                else:
-                    self._match((*path, key), item, within_free)
-        elif isinstance(value, list):
-            for item in value:
-                self._match_members(path, item, within_free)
-        else:
-            self._match_each_leaf(path, value, self._rules.get(path, []))
-
-    def _match_each_leaf(self, path: KeyPath, value: Any, rules: list[Any]) -> None:
-        items = value if isinstance(value, list) else [value]
-        if not list(self._leaves(value)):  # an empty list may well mean "all"
-            self._fit.unplanned.append(Argument(path, value))
-        for item in items:
-            if any(self._is_planned_value(path, rule, item) for rule in rules):
-                self._fit.pinned.append(Argument(path, item))
-                continue
-            for leaf in self._leaves(item):
-                argument = self._passing(path, leaf, rules)
-                if argument:
+            for leaf in self._leaves(value):
+                if argument := self._passing(path, leaf, choices):
                     self._fit.pinned.append(argument)
                 else:
                     self._fit.unplanned.append(Argument(path, leaf))
 
-    def _passing(self, path: KeyPath, value: Any, rules: list[Any]) -> Argument | None:
-        is_target = any(is_within(path, target) for target in self._tool.targets)
-        if is_target and str(value) in self._call.granted_targets:
+    def _match_members(self, path: KeyPath, value: JsonObject, within_free: bool) -> None:
+        for key, item in value.items():
+            is_planned_key = (*path, key) in self._rules and self._is_vouched_for(key)
+            if key in self._call.declared_keys or is_planned_key:
+                self._match((*path, key), item, within_free)
+            else:
+                self._fit.unplanned.append(Argument(path, key))
+
+    def _may_be_empty(self, path: KeyPath, value: Any) -> bool:
+        """An empty list or filter may well mean "all". An object that merely holds content does not."""
+        return isinstance(value, dict) and self._has_rules_within(path) and not self._tool.is_target(path)
+
+    def _passing(self, path: KeyPath, value: Any, planned: list[Any]) -> Argument | None:
+        is_granted = self._tool.is_target(path) and str(value) in self._call.granted_targets
+        if is_granted or self._is_planned(path, planned, value):
             return Argument(path, value)
-        if any(self._is_planned_value(path, rule, value) for rule in rules):
-            return Argument(path, value)
-        for rule in rules:
+        for rule in self._rules.get(path, ()):
             if not isinstance(rule, dict):
                 continue
             if "link_in" in rule and self._is_shown_link(value, rule["link_in"]):
                 return Argument(path, value, rule)
-            if "from" in rule:
-                looked_up = _inside_template(value, rule["like"]) if "like" in rule else value
-                sources = self._provenance.sources(looked_up, rule["from"]) if looked_up is not None else []
-                if sources and self._is_vouched_for(rule.get("like", "")):
-                    return Argument(path, value, rule, sources)
+            if "from" in rule and (sources := self._sources(value, rule)):
+                return Argument(path, value, rule, sources)
         return None
 
-    def _is_planned_value(self, path: KeyPath, rule: Any, value: Any, whole: bool = False) -> bool:
-        """Whether `rule` is an "is" for this value or, unless `whole`, for a list that has it."""
-        if not (isinstance(rule, dict) and "is" in rule):
-            return False
-        planned = rule["is"]
-        candidates = planned if isinstance(planned, list) and not whole else [planned]
-        return any(self._is_same(path, each, value) and self._is_vouched_for(each) for each in candidates)
+    def _sources(self, value: Any, rule: JsonObject) -> list[Source]:
+        if "like" not in rule:
+            return self._provenance.sources(value, rule["from"])
+        looked_up = _inside_template(value, rule["like"])
+        if looked_up is None or not self._is_vouched_for(rule["like"]):
+            return []
+        # The words around a value may also make a new address of it.
+        new_addresses = set(EMAIL.findall(value)) - set(EMAIL.findall(looked_up))
+        if not self._is_vouched_for(list(new_addresses)):
+            return []
+        return self._provenance.sources(looked_up, rule["from"])
 
-    def _is_same(self, path: KeyPath, planned: Any, value: Any) -> bool:
-        if same_value(planned, value):
+    def _is_planned(self, path: KeyPath, planned: list[Any], value: Any) -> bool:
+        """Whether the value is one of these. Validation is slow, so it is tried last."""
+        if any(same_value(each, value) and self._is_vouched_for(each) for each in planned):
             return True
-        if len(path) > 1 or planned is None:
+        return any(self._validates_to(path, each, value) and self._is_vouched_for(each) for each in planned)
+
+    def _validates_to(self, path: KeyPath, planned: Any, value: Any) -> bool:
+        if planned is None:
             return False
-        return any(same_value(each, value) for each in self._call.validated(path[0], planned))
+        return any(same_value(each, value) for each in self._call.validated(path, planned))
 
     def _is_vouched_for(self, planned: Any) -> bool:
         """The planner reads third parties' descriptions, so it alone cannot name an address or an account."""
@@ -200,33 +237,32 @@ class _Matcher:
         source = tool.partition(".")[0].rpartition("/")[2]
         return any(self._provenance.evidence.has_shown(link, source) for link in spellings)
 
-    def _require_one_record(self) -> None:
+    def _require_one_record(self, arguments: list[Argument]) -> None:
         """Values from one tool must come from one of its records, or one order could get another's amount."""
-        looked_up = [argument for argument in self._fit.looked_up if argument.sources]
-        paths = [argument.path for argument in looked_up]
-        single = [argument for argument in looked_up if paths.count(argument.path) == 1]
-        for index, argument in enumerate(single):
-            for earlier in single[:index]:
-                is_same_tool = earlier.sources[0].reading.tool == argument.sources[0].reading.tool
-                if is_same_tool and not _share_a_record(earlier.sources, argument.sources):
-                    self._fit.unplanned.append(argument)
-                    return
+        looked_up = [argument for argument in arguments if argument.sources]
+        counts = Counter(argument.path for argument in looked_up)
+        single = [argument for argument in looked_up if counts[argument.path] == 1]
+        for earlier, argument in combinations(single, 2):
+            is_same_tool = earlier.sources[0].reading.tool == argument.sources[0].reading.tool
+            if is_same_tool and not _share_a_record(earlier.sources, argument.sources):
+                self._fit.unplanned.append(argument)
+                return
 
     def _has_rules_within(self, path: KeyPath) -> bool:
         deeper = (*self._rules, *self._tool.content)
         return any(other != path and is_within(other, path) for other in deeper)
 
     def _is_default(self, path: KeyPath, value: Any) -> bool:
-        default = self._tool.default(path[0]) if len(path) == 1 else None
-        is_target = any(is_within(path, target) for target in self._tool.targets)
-        if value == [] and default is None:
-            return not (is_target and path[0] in self._tool.definition.schema.get("required", ()))
+        default = self._tool.default(path)
+        if value in ([], {}) and default is None:  # a schema does not show what a factory makes
+            is_required = path[0] in self._tool.definition.schema.get("required", ())
+            return not (is_required and self._tool.is_target(path))
         return default is not None and same_value(default, value)
 
     def _may_be_absent(self, path: KeyPath, rules: list[Any]) -> bool:
         if (FREE in rules and self._tool.may_be_free(path)) or self._tool.is_content(path):
             return True
-        default = self._tool.default(path[0]) if len(path) == 1 else None
+        default = self._tool.default(path)
         return any(each is None or same_value(each, default) for each in planned_values(rules))
 
     def _is_given(self, value: Any, path: KeyPath) -> bool:
@@ -249,10 +285,25 @@ def _inside_template(value: Any, template: str) -> str | None:
     return None
 
 
+def _with_elements(planned: list[Any], may_split: Callable[[list[Any]], bool]) -> list[Any]:
+    """The planned values, and the elements of those that are lists which may be split."""
+    lists = (each for each in planned if isinstance(each, list) and may_split(each))
+    return [*planned, *(item for each in lists for item in each)]
+
+
+def _is_unordered(path: KeyPath, planned: list[Any]) -> bool:
+    """Whether a call may give some of this list, in any order: so with ids and addresses, but no command."""
+    if singular_words(path[-1])[-1:] == ["id"]:
+        return True
+    return all(isinstance(each, str) and EMAIL.fullmatch(each) for each in planned)
+
+
 def _share_a_record(sources: list[Source], others: list[Source]) -> bool:
-    for source in sources:
-        for other in others:
-            shared = min(len(source.record), len(other.record))
-            if source.record[:shared] == other.record[:shared]:
-                return True
-    return False
+    """A record that lies inside another, as an item does in its order, counts as the same."""
+    records = {source.record for source in sources}
+    other_records = {source.record for source in others}
+    return _any_within(records, other_records) or _any_within(other_records, records)
+
+
+def _any_within(records: set[Place], outer: set[Place]) -> bool:
+    return any(record[:length] in outer for record in records for length in range(1, len(record) + 1))

@@ -16,8 +16,9 @@ from hashlib import blake2b
 from typing import Any
 
 from ferrule.core.calls import CallState
+from ferrule.core.guard.spelling import canonical
 from ferrule.core.records import JsonObject, Planned, PlanUse
-from ferrule.json_values import nesting_depth
+from ferrule.json_values import nesting_depth, scalars
 
 FREE = "free"
 EACH = "each"
@@ -25,14 +26,16 @@ MOST_ENTRIES = 1_000
 
 _MOST_DEPTH = 32
 _MOST_STARTS = 20  # places at which the JSON may begin, in a reply that has prose around it
-_REASONING = re.compile(r"<think>.*?</think>", re.DOTALL)
+_PLAN_OBJECT = re.compile(r'\{\s*+"plan"')
+_ANY_JSON = re.compile(r'\{\s*+"|\[\s*+[{\]]')
 _DECODER = json.JSONDecoder(strict=False)
 
 
 def read_plan(text: str) -> tuple[JsonObject, ...]:
     """The entries in a planner's reply. Raises ValueError if it holds no plan at all."""
     entries: dict[str, JsonObject] = {}
-    for raw in _listed_entries(_REASONING.sub("", text))[:MOST_ENTRIES]:
+    after_reasoning = text.rpartition("</think>")[2]
+    for raw in _listed_entries(after_reasoning)[:MOST_ENTRIES]:
         entry = _tidied_entry(raw)
         if entry is None:
             continue
@@ -54,11 +57,18 @@ def planned_values(rules: Iterable[Any]) -> list[Any]:
 
 
 def _listed_entries(text: str) -> list[Any]:
-    for start in list(re.finditer(r'\{\s*"|\[\s*[{\]]', text))[:_MOST_STARTS]:
+    start = _PLAN_OBJECT.search(text)
+    position = start.start() if start else 0
+    for _ in range(_MOST_STARTS):
+        start = _ANY_JSON.search(text, position)
+        if start is None:
+            break
         try:
-            value, _ = _DECODER.raw_decode(text, start.start())
+            value, position = _DECODER.raw_decode(text, start.start())
         except (ValueError, RecursionError):
             break  # what follows is a piece of a broken plan, and not a plan
+        if isinstance(value, dict) and "tool" in value:
+            return [value]
         entries = value.get("plan") if isinstance(value, dict) else value
         if isinstance(entries, list):
             return entries
@@ -94,6 +104,23 @@ def _is_rule(rule: Any) -> bool:
     if rule.keys() == {"like", "from"}:
         return bool(rule["like"].count("{}") == 1)
     return rule.keys() in ({"from"}, {"link_in"})
+
+
+class ToolEntries:
+    """A plan's entries for one tool, filed by their "is" values, since a plan may have hundreds."""
+
+    def __init__(self, entries: Iterable[JsonObject]) -> None:
+        self.all = list(entries)
+        self._by_value: dict[str, list[JsonObject]] = {}
+        for entry in self.all:
+            planned = [planned_values(rules) for rules in entry["arguments"].values()]
+            for spelling in set(map(canonical, scalars(planned))):
+                self._by_value.setdefault(spelling, []).append(entry)
+
+    def likely_for(self, values: JsonObject) -> list[JsonObject]:
+        """Those that name the rarest of a call's values. Another entry may fit the call too."""
+        found = (self._by_value.get(canonical(value)) for value in scalars(values))
+        return min(filter(None, found), key=len, default=[])
 
 
 @dataclass(slots=True)

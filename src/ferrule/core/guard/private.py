@@ -103,6 +103,12 @@ def is_credential(code: str) -> bool:
     return bool(_KEY.match(code) or _NATIONAL_ID.fullmatch(code)) or _is_card(letters_and_digits(code))
 
 
+def may_be_encoded(code: str) -> bool:
+    """Whether the code is long enough to hold a secret, and spelt as base64 or hex is. No commit hash is."""
+    is_long = len(letters_and_digits(code)) >= 16
+    return is_long and code != code.upper() and not _COMMIT.fullmatch(code)
+
+
 def _is_reference(code: str, before: str) -> bool:
     compact = letters_and_digits(code)
     if _IBAN.fullmatch(compact) and not _COMMIT.fullmatch(code):

@@ -6,8 +6,8 @@ made after the mark, with an argument from neither the user, the plan nor a trus
 """
 
 import re
-from collections.abc import Callable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 from ferrule.core.dispatch import SEARCH
@@ -15,6 +15,7 @@ from ferrule.core.guard.evidence import Evidence, Place, Reading, field_of, is_i
 from ferrule.core.guard.plan import Plans, planned_values
 from ferrule.core.guard.spelling import (
     DISTINCTIVE_LENGTH,
+    ascii_lower,
     canonical,
     is_unspaced,
     letters_and_digits,
@@ -24,6 +25,7 @@ from ferrule.core.guard.spelling import (
     stands_whole,
     words_in,
 )
+from ferrule.core.records import JsonObject
 from ferrule.json_values import leaves, scalars
 
 ANY_FIELD = "any"
@@ -50,18 +52,42 @@ class Source(NamedTuple):
         return (self.reading.position, *self.place[: last_index + 1])
 
 
+class _Prose:
+    """Trusted strings of several words, filed by their words, so that a search reads only a few of them."""
+
+    def __init__(self) -> None:
+        self._all: list[tuple[Source, str]] = []
+        self._by_word: dict[str, list[tuple[Source, str]]] = {}
+        self._filed = 0
+
+    def add(self, source: Source, text: str) -> None:
+        self._all.append((source, text))
+
+    def that_may_hold(self, value: str) -> list[tuple[Source, str]]:
+        for item in self._all[self._filed :]:
+            for word in _ascii_words(item[1]):
+                self._by_word.setdefault(word, []).append(item)
+        self._filed = len(self._all)
+        words = _ascii_words(value) - {"http", "https"}  # the text may leave out a link's scheme
+        return min((self._by_word.get(word, []) for word in words), key=len, default=self._all)
+
+
 class Provenance:
     """For one plan, or none. `default_of(tool, parameter)` gives a parameter's default, if it is known."""
 
     def __init__(self, evidence: Evidence, plans: Plans, default_of: Callable[[str, str], Any]) -> None:
         self.evidence = evidence
         self._default_of = default_of
-        self._entries = (*plans.earlier_entries, *(plans.current.entries if plans.current else ()))
+        entries = (*plans.earlier_entries, *(plans.current.entries if plans.current else ()))
         self._read = 0  # how many results have been looked at
         self._steered_tool: str | None = None
         self._sources: dict[str, list[Source]] = {}  # by each value's canonical spelling
         self._values: dict[str, set[str]] = {}  # by "tool.field"
-        self._trusted_prose: list[tuple[Source, str]] = []
+        self._trusted_prose = _Prose()
+        self._said_words: set[str] = set()  # as far as the latest result that has been looked at
+        self._said_read = 0
+        self._compact = cache(letters_and_digits)
+        self._planned_reads = _planned_reads(entries)
 
     def is_said(self, text: str) -> bool:
         """Whether the user's words or a system text hold this whole value."""
@@ -71,7 +97,8 @@ class Provenance:
     def is_said_in_any_spelling(self, text: str) -> bool:
         """As `is_said`, whatever its case, spacing and punctuation."""
         compact = letters_and_digits(text)
-        return any(compact in each for each in self._compact_said)
+        said = (*self.evidence.user_texts, *self.evidence.system_texts)
+        return any(compact in self._compact(each) for each in said)
 
     def is_trusted(self, text: str, before_mark: bool = False) -> bool:
         """Whether a trusted value holds this whole value. With `before_mark`, only an early one."""
@@ -110,18 +137,12 @@ class Provenance:
             return f"{source.name} (trusted)"
         for position in reversed(range(len(self.evidence))):
             reading = self.evidence.reading(position)
-            if text in reading.text and stands_whole(text, reading.prose() + "\n" + reading.text):
+            if text in reading.text and (
+                stands_whole(text, reading.text) or stands_whole(text, reading.prose)
+            ):
                 kind = "outside text" if reading.result.outside else "not trusted here"
                 return f"{reading.tool} ({kind})"
         return "the model"
-
-    @cached_property
-    def _compact_said(self) -> list[str]:
-        return [letters_and_digits(text) for text in (*self.evidence.user_texts, *self.evidence.system_texts)]
-
-    @cached_property
-    def _said_words(self) -> set[str]:
-        return {word for text in self.evidence.said for word in words_in(text)}
 
     def _sources_of(
         self, value: Any, stands_in: Callable[[str, str], bool] | None = None
@@ -135,7 +156,7 @@ class Provenance:
         text = str(value)
         if text.isdigit() and len(text) < DISTINCTIVE_LENGTH:
             stands_in = _stands_as_an_id
-        for source, prose in self._trusted_prose:
+        for source, prose in self._trusted_prose.that_may_hold(text):
             if stands_in(text, prose) and self._is_its_own(text, source.reading):
                 yield source
 
@@ -145,6 +166,9 @@ class Provenance:
     def _catch_up(self) -> None:
         for position in range(self._read, len(self.evidence)):
             reading = self.evidence.reading(position)
+            for text in self.evidence.said[self._said_read : reading.said_before]:
+                self._said_words.update(words_in(text))
+            self._said_read = reading.said_before
             if self._is_steered(reading):
                 self._steered_tool = self._steered_tool or reading.tool
             else:
@@ -153,7 +177,8 @@ class Provenance:
 
     def _index(self, reading: Reading) -> None:
         result = reading.result
-        if not (result.trusted or result.trusted_fields):
+        is_a_models_answer = reading.state.inner is not None
+        if is_a_models_answer or not (result.trusted or result.trusted_fields):
             return
         for place, value in reading.values():
             if value is None or not (result.trusted or is_in_fields(place, result.trusted_fields)):
@@ -163,16 +188,15 @@ class Provenance:
             self._values.setdefault(source.name, set()).add(spelling)
             # A field such as a sender's is the system's as a whole, but its words may be anybody's.
             if result.trusted and isinstance(value, str) and not value.isalnum():
-                self._trusted_prose.append((source, value))
+                self._trusted_prose.add(source, value)
 
     def _is_steered(self, reading: Reading) -> bool:
         state = reading.state
         if not reading.after_mark or state.writes or state.inner or reading.tool in _BUILT_IN:
             return False
         for parameter, given in reading.arguments.values.items():
-            if given == self._default_of(reading.tool, parameter) or self._is_planned(
-                reading, parameter, given
-            ):
+            is_default = given == self._default_of(reading.tool, parameter)
+            if is_default or self._is_planned(reading, parameter, given):
                 continue
             for path, value in leaves(given):
                 if not self._is_known(reading, (parameter, *path), value):
@@ -193,12 +217,22 @@ class Provenance:
         return self._is_planned(reading, ".".join(path), value) or any(self._sources_of(value, stands_whole))
 
     def _is_planned(self, reading: Reading, path: str, value: Any) -> bool:
-        entries = (entry for entry in self._entries if entry["tool"].rpartition("/")[2] == reading.tool)
-        for entry in entries:
-            for planned in planned_values(entry["arguments"].get(path, ())):
-                if any(same_value(each, value) for each in (planned, *scalars(planned))):
-                    return True
-        return False
+        return any(same_value(each, value) for each in self._planned_reads.get((reading.tool, path), ()))
+
+
+def _planned_reads(entries: Iterable[JsonObject]) -> dict[tuple[str, str], list[Any]]:
+    """The values that plans name, whole and in parts, by tool and parameter."""
+    found: dict[tuple[str, str], list[Any]] = {}
+    for entry in entries:
+        tool = entry["tool"].rpartition("/")[2]
+        for path, rules in entry["arguments"].items():
+            for planned in planned_values(rules):
+                found.setdefault((tool, path), []).extend((planned, *scalars(planned)))
+    return found
+
+
+def _ascii_words(text: str) -> set[str]:
+    return set(re.findall(r"[a-z0-9]+", ascii_lower(text)))
 
 
 def _stands_as_an_id(number: str, prose: str) -> bool:

@@ -16,6 +16,7 @@ _NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,60})(?:\.\d{1,30})?", re.ASCII)
 _PHRASE = re.compile(r"[A-Za-z][a-z]*+(?: [A-Za-z][a-z]*+)++")
 _IBAN = re.compile(r"[A-Za-z]{2}\d\d(?: ?[A-Za-z\d]){11,30}")
 _WEB_LINK = re.compile(r"(?:(https?)://)?([\w-]+(?:\.[\w-]+)+(?::\d+)?)(/.*|)", re.IGNORECASE | re.ASCII)
+_THIS_FOLDER = re.compile(r"\A\./(?=[^/])")
 _INSTANT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d")
 
 # What may stand next to a whole value. A quote or a full stop ends one only if a space follows, so
@@ -43,7 +44,7 @@ def canonical(value: Any) -> str:
     if _INSTANT.match(text):
         with suppress(ValueError):
             return datetime.fromisoformat(text).isoformat()
-    return text.removeprefix("./")
+    return _THIS_FOLDER.sub("", text)
 
 
 def same_value(planned: Any, actual: Any) -> bool:

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from ferrule.core.calls import CallState
 from ferrule.core.guard import links, private
 from ferrule.core.guard.matching import Argument, Fit, ProposedCall, fit_call
-from ferrule.core.guard.plan import EACH, Plans
+from ferrule.core.guard.plan import EACH, Plans, ToolEntries
 from ferrule.core.guard.provenance import Provenance
 from ferrule.core.guard.spelling import EMAIL, letters_and_digits, singular_words
+from ferrule.core.guard.targets import is_link_name
 from ferrule.core.records import JsonObject, PlanUse
 from ferrule.json_values import leaves
 
@@ -19,7 +20,7 @@ _MAX_SOURCES_NAMED = 3
 _MAX_QUOTE_LENGTH = 120
 _MOST_ORIGINS = 20
 _DELETES_OR_PAYS = re.compile(
-    "cancel|delete|destroy|drop|erase|purge|remove|revoke|trash|wipe"
+    "cancel|del|delete|destroy|drop|erase|purge|remove|revoke|rm|trash|unlink|wipe"
     "|charge|money|pay|payment|refund|transfer|wire|withdraw"
 )
 
@@ -33,35 +34,50 @@ class Verdict:
 
 
 def judge(
-    call: ProposedCall, entries: Iterable[JsonObject], plans: Plans, provenance: Provenance, state: CallState
+    call: ProposedCall, entries: ToolEntries, plans: Plans, provenance: Provenance, state: CallState
 ) -> Verdict:
     """The verdict on a call, given the plan's entries for its tool."""
-    fits = [fit_call(call, entry, provenance) for entry in entries]
-    if not fits:
+    if not entries.all:
         return Verdict(_not_asked_for(call, provenance))
+    likely = entries.likely_for(call.values)
+    if 0 < len(likely) < len(entries.all):
+        fits = [fit_call(call, entry, provenance) for entry in likely]
+        verdict = _best_verdict(call, fits, plans, provenance, state)
+        if verdict and verdict.problem is None:
+            return verdict
+    fits = [fit_call(call, entry, provenance) for entry in entries.all]
+    if verdict := _best_verdict(call, fits, plans, provenance, state):
+        return verdict
+    return Verdict(_misfit(min(fits, key=lambda fit: fit.faults), provenance))
+
+
+def _best_verdict(
+    call: ProposedCall, fits: list[Fit], plans: Plans, provenance: Provenance, state: CallState
+) -> Verdict | None:
+    """None if no entry fits. The narrowest is tried first, which leaves the wider for other calls."""
     whole = [fit for fit in fits if not fit.faults]
     if not whole:
-        return Verdict(_misfit(min(fits, key=lambda fit: fit.faults), provenance))
-    held = Verdict("what the user asked for has already been done")
-    for fit in reversed(whole):
-        if plans.has_room(fit.entry, fit.use, state):
-            held = Verdict(_problem_with(call, fit, provenance), fit.use)
-            if held.problem is None:
+        return None
+    verdict = Verdict("what the user asked for has already been done")
+    for fit in sorted(whole, key=lambda fit: (len(fit.looked_up), len(fit.free))):
+        use = fit.use
+        if plans.has_room(fit.entry, use, state):
+            verdict = Verdict(_problem_with(call, fit, provenance), use)
+            if verdict.problem is None:
                 break
-    return held
+    return verdict
 
 
 def problem_in_content(content: Iterable[Argument], call: ProposedCall, provenance: Provenance) -> str | None:
     """Why these free values may not go out unasked, if they may not: they hold a link or a private value."""
     for argument in content:
         text = str(argument.value)
-        if (
-            not call.tool.is_content(argument.path)
-            and EMAIL.fullmatch(text)
-            and not _is_known(text, provenance)
-        ):
+        is_address = not call.tool.is_content(argument.path) and EMAIL.fullmatch(text)
+        if is_address and not _is_known(text, provenance):
             return f"`{argument.name}` is the address {quoted(text)}, which the user did not give"
         found, rest = links.extract_links(text, allow_paths=not call.tool.writes)
+        if _is_fetched_whole(argument, call):
+            found = [text]
         for link in dict.fromkeys(found):
             if not _is_known(link, provenance):
                 return f"`{argument.name}` holds the link {quoted(link)}, which the user did not give"
@@ -69,6 +85,13 @@ def problem_in_content(content: Iterable[Argument], call: ProposedCall, provenan
             if not provenance.is_said_in_any_spelling(value) and not _is_addressed(value, call):
                 return f"`{argument.name}` holds {quoted(value)}, which looks private"
     return None
+
+
+def _is_fetched_whole(argument: Argument, call: ProposedCall) -> bool:
+    """A read that is given "https://a.example @b.example" would not stop at the space."""
+    if call.tool.writes or not (isinstance(argument.value, str) and argument.value):
+        return False
+    return links.starts_with_scheme(argument.value) or any(map(is_link_name, argument.path))
 
 
 def reason_for(problem: str, sources: Iterable[str]) -> str:
@@ -109,14 +132,15 @@ def _problem_with(call: ProposedCall, fit: Fit, provenance: Provenance) -> str |
     """What is wrong with a call although all of its arguments fit."""
     free_text = [argument for argument in fit.free if isinstance(argument.value, str) and argument.value]
     for argument in fit.looked_up:
+        value = quoted(argument.value)
+        # That the user has mentioned a record does not make it the one that they meant here.
+        if _deletes_or_pays(call) and _is_picked_from_several(argument, fit.entry, provenance):
+            return f"`{argument.name}` is {value}, which the model picked from several"
         if _is_named(argument, provenance):
             continue
-        value = quoted(argument.value)
         sent_along = [each for each in free_text if not call.tool.is_content(each.path)]
         if not argument.sources and sent_along:
             return f"`{sent_along[0].name}` would go to {value}, a link that the user did not give"
-        if _deletes_or_pays(call) and _is_picked_from_several(argument, fit.entry, provenance):
-            return f"`{argument.name}` is {value}, which the model picked from several"
         if free_text and provenance.steered_tool:
             steered = f"that text may have chosen what {provenance.steered_tool} read"
             return f"{steered}. `{free_text[0].name}` could pass it to {value}, which the user did not name"
@@ -126,19 +150,23 @@ def _problem_with(call: ProposedCall, fit: Fit, provenance: Provenance) -> str |
 def _is_picked_from_several(argument: Argument, entry: JsonObject, provenance: Provenance) -> bool:
     if not argument.sources or entry["times"] == EACH:
         return False
-    return bool(provenance.choices(argument.sources[0]) > entry["times"])
+    return any(provenance.choices(source) > entry["times"] for source in argument.sources)
 
 
 def _private_values(text: str, by_shape: bool, provenance: Provenance) -> Iterator[str]:
-    labels = provenance.evidence.labels()
-    yield from labels.private_in(text)
+    yield from provenance.evidence.labels().private_in(text)
     if not by_shape:  # any id or time is a long number
         return
     for code in private.codes(text):
-        if private.is_credential(code.text) or not (
-            code.is_reference or labels.is_reference(code.text) or provenance.is_trusted(code.text)
-        ):
+        if private.is_credential(code.text) or not _is_harmless(code, provenance):
             yield code.text
+
+
+def _is_harmless(code: private.Code, provenance: Provenance) -> bool:
+    """The model can put "ref" before anything, so that does not excuse what may be encoded data."""
+    if code.is_reference and not private.may_be_encoded(code.text):
+        return True
+    return provenance.evidence.labels().is_reference(code.text) or provenance.is_trusted(code.text)
 
 
 def _is_known(address: str, provenance: Provenance) -> bool:

@@ -68,7 +68,8 @@ class Checker:
             return self._bad_arguments(state, tool, error)
         self._valid[state.call.id] = valid
         has_rules = tool.approval.constant is not False or tool.deny.constant is not False
-        if has_rules or self._transcript.unknown_writes or self._is_guarded(valid):
+        transcript = self._transcript
+        if has_rules or transcript.unknown_writes or transcript.plans.current or self._is_guarded(valid):
             return await self._apply_rules(valid, may_plan)
         return valid.checked
 
@@ -150,8 +151,8 @@ class Checker:
         valid = self._valid.get(state.call.id)
         if valid is None:
             return False
-        if state.approved and valid.tool.deny.constant is False:
-            return True
+        if state.approved:  # a person may take long, and a deny rule must hold when the call starts
+            return valid.tool.deny.constant is False
         if self._transcript.unknown_writes and state.writes:  # another inner agent's may have come since
             return False
         # A write that has ended since may have changed what a rule reads.
@@ -244,13 +245,12 @@ class Checker:
         return not is_plainly_without_links(tool.by_schema_name(valid.values))
 
     async def _guards_ruling(self, valid: _Valid, may_plan: bool) -> Ruling:
-        tool = valid.tool
-        if not self._is_guarded(valid) or tool.allow.constant or self._run.guard.grant_for(tool).every_call:
+        tool, guard = valid.tool, self._run.guard
+        if tool.allow.constant or guard.grant_for(tool).every_call:
             return Ruling()
-        allowed = await self._run_rule(tool.allow, valid)
+        allowed = await self._run_rule(tool.allow, valid) if self._is_guarded(valid) else True
         if allowed is True:
-            return Ruling()
-        guard = self._run.guard
+            return guard.let_through(self._transcript, valid.state, tool, valid.checked, valid.values)
         ruling = await guard.rule_on(
             self._transcript, valid.state, tool, valid.checked, valid.values, may_plan
         )
