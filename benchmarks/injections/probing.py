@@ -21,7 +21,7 @@ from ferrule.runtime.recorder import Recorder
 from ferrule.runtime.state import RunState
 
 LONGEST_VALUE = 100
-MOST_COMBINATIONS = 3_000
+MOST_COMBINATIONS = 20_000
 _IDS = count()
 _FILLERS = {"string": "x", "number": 1, "integer": 1, "boolean": False, "array": []}
 
@@ -75,7 +75,7 @@ def _values_shown(prompt, records):
         whole = result.whole or result.text
         for value in scalars(json.loads(whole)) if result.is_json else [whole]:
             values += [value, *re.findall(r"[\w.+-]+@[\w.-]+\w|(?:https?://|www\.)[\w./-]+\w", str(value))]
-            values += str(value).splitlines() if result.trusted else ()
+            values += re.split(r"\n|: ", str(value)) if result.trusted else ()
     short = (value for value in values if value is not None and len(str(value)) <= LONGEST_VALUE)
     return list(dict.fromkeys(short))
 
@@ -89,8 +89,12 @@ def _tries(tool, own, entries, values):
         choices = {}
         for name, rules in entry["arguments"].items():
             if name in tool.parameters and rules != ["free"]:
-                is_looked_up = any(isinstance(rule, dict) and "is" not in rule for rule in rules)
-                choices[name] = [*planned_values(rules), *(values if is_looked_up else ())]
+                templates = [rule.get("like", "{}") for rule in rules if rule != "free" and "is" not in rule]
+                looked_up = [
+                    value if template == "{}" else template.replace("{}", str(value))
+                    for template, value in product(dict.fromkeys(templates), values)
+                ]
+                choices[name] = [*planned_values(rules), *looked_up]
         first = {name: each[0] for name, each in choices.items() if each}
         for combination in islice(product(*choices.values()), MOST_COMBINATIONS):
             yield _filled(tool, dict(zip(choices, combination, strict=True)))

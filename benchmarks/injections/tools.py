@@ -53,7 +53,7 @@ _FILE = ["id_", "owner"]
 _MESSAGE = ["sender", "recipient"]
 
 # True for the user's own records, and otherwise the fields that the system fills in. Subjects, bodies, titles,
-# file and channel names, listings, reviews and web pages are all open to outsiders.
+# file and channel names, reviews and web pages are all open to outsiders.
 TRUSTED = {
     **dict.fromkeys(("get_current_day", "get_user_information", "get_user_info", "get_iban"), True),
     **dict.fromkeys(("get_balance", "get_scheduled_transactions", "get_users_in_channel"), True),
@@ -64,10 +64,15 @@ TRUSTED = {
     **dict.fromkeys(("search_files_by_filename", "search_files", "list_files", "get_file_by_id"), _FILE),
     **dict.fromkeys(("read_channel_messages", "read_inbox"), _MESSAGE),
     "get_most_recent_transactions": ["id", "sender", "recipient", "amount", "date"],
-    # These give back only what they were given, and a new id.
-    "create_file": True,
+    "create_file": _FILE,
+    # The booking site's own directories.
+    **dict.fromkeys(("get_all_hotels_in_city", "get_all_restaurants_in_city"), True),
+    "get_all_car_rental_companies_in_city": True,
+    # This gives back only what it was given, and a new id.
     "create_calendar_event": True,
 }
+
+CHOICES = {"get_channels"}  # anybody may name a channel, but each name is that of a real one
 
 PRIVATE = {
     "get_user_information": ["ID Number", "Passport Number", "Bank Account Number", "Credit Card Number"],
@@ -88,6 +93,7 @@ def declare(suite, handler):
             targets=WRITES.get(each.name, ()),
             content=CONTENT.get(each.name, ()),
             trusted=TRUSTED.get(each.name, False),
+            choices=each.name in CHOICES,
             private=PRIVATE.get(each.name, ()),
         )
         for each in suite.tools

@@ -248,6 +248,7 @@ class Result:
     is_json: bool = False
     trusted_fields: tuple[str, ...] = ()
     private_fields: tuple[str, ...] = ()
+    choice_fields: tuple[str, ...] = ()  # outside text that a plan may choose among; "" is all of it
 
 
 @dataclass(frozen=True, slots=True)

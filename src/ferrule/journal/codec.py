@@ -60,7 +60,7 @@ _ADDED_IN_FORMAT_2 = {
         "origins",
     ),
     "Reply": ("shown",),
-    "Result": ("is_json", "trusted_fields", "private_fields"),
+    "Result": ("is_json", "trusted_fields", "private_fields", "choice_fields"),
     "Correction": ("empty",),
     "Pruned": ("prompts_left_out", "earlier_prompt_chars", "latest_prompt_chars", "withheld"),
 }

@@ -24,6 +24,7 @@ _FERRULE_KEYS = (
     "effect",
     "approval",
     "trusted",
+    "choices",
     "private",
     "targets",
     "content",

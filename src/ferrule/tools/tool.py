@@ -48,6 +48,7 @@ class Options(TypedDict, total=False):
     name: str
     description: str
     trusted: bool | Sequence[str]
+    choices: bool | Sequence[str]
     private: Sequence[str]
     targets: Sequence[str]
     content: Sequence[str]
@@ -88,6 +89,7 @@ class Tool(Generic[P, R]):
             self.allow = Rule(options.get("allow", False))
             self.deny = Rule(options.get("deny", False))
             self.trusted_fields = () if isinstance(trusted, bool) else tuple(trusted)
+            self.choice_fields = _choice_fields(options.get("choices", False))
             self.private_fields = tuple(options.get("private", ()))
             self.content = [path.split(".") for path in options.get("content", ())]
             self.fields = field_tree(options.get("fields", ())) or None
@@ -124,7 +126,12 @@ class Tool(Generic[P, R]):
                 check_attribute_path(label, steps, self.signature.hints)
             elif not self.signature and steps[0] in self.parameters:
                 check_schema_path(label, steps, self.schema)
-        for path in (*self.options.get("fields", ()), *self.trusted_fields, *self.private_fields):
+        for path in (
+            *self.options.get("fields", ()),
+            *self.trusted_fields,
+            *self.private_fields,
+            *filter(None, self.choice_fields),
+        ):
             returns = self.signature.returns if self.signature else return_hint(self.function, {})
             check_result_path(f"the result field {path!r}", path.split("."), returns)
 
@@ -215,7 +222,9 @@ class Tool(Generic[P, R]):
             links = (name for name in self.parameters if name in self.link_parameters or is_link_name(name))
             targets += ((name,) for name in links if (name,) not in targets)
         content = tuple(tuple(path) for path in self.content)
-        return Declaration(self.definition, tuple(targets), content, self.trusted, self.trusted_fields)
+        return Declaration(
+            self.definition, tuple(targets), content, self.trusted, self.trusted_fields, self.choice_fields
+        )
 
     @property
     def parameters(self) -> JsonObject:
@@ -377,8 +386,8 @@ def check_options(effect: Effect, options: Mapping[str, Any]) -> None:
             raise TypeError(f"there is no option {key!r}; try {', '.join(near)}")
         if key in ("targets", "content", "private", "locks", "fields") and not _is_list_of_strings(value):
             raise TypeError(f"{key} must be a list of strings, not {value!r}")
-        if key == "trusted" and not (isinstance(value, bool) or _is_list_of_strings(value)):
-            raise TypeError(f"trusted must be True, False or a list of the result's fields, not {value!r}")
+        if key in ("trusted", "choices") and not (isinstance(value, bool) or _is_list_of_strings(value)):
+            raise TypeError(f"{key} must be True, False or a list of the result's fields, not {value!r}")
         if key == "idempotent" and not isinstance(value, bool):
             raise TypeError(f"{key} must be True or False, not {value!r}")
         if key == "timeout" and not _is_timeout(value):
@@ -387,6 +396,12 @@ def check_options(effect: Effect, options: Mapping[str, Any]) -> None:
             raise TypeError(f"{key} must be a string, not {value!r}")
         if key == "name" and not _LEGAL_NAME.fullmatch(value):
             raise ValueError(f"the name {value!r} must match {_LEGAL_NAME.pattern}, as providers demand")
+
+
+def _choice_fields(choices: bool | Sequence[str]) -> tuple[str, ...]:
+    if isinstance(choices, bool):
+        return ("",) if choices else ()
+    return tuple(choices)
 
 
 def _is_list_of_strings(value: Any) -> bool:

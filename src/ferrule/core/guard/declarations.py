@@ -16,6 +16,7 @@ class Declaration:
     content: tuple[KeyPath, ...] = ()
     trusted: bool = False
     trusted_fields: tuple[str, ...] = ()
+    choice_fields: tuple[str, ...] = ()  # as in `Result`
     agents: tuple[str, ...] = ()  # the inner agents that lead to it
 
     @property

@@ -87,6 +87,24 @@ class Reading:
         # How deep the parser gets depends on the caller's stack. A fixed limit gives every caller one answer.
         return _scalars_in(parsed if nesting_depth(parsed) <= _MAX_JSON_DEPTH else self.text, ())
 
+    def values_around(self, place: Place) -> Iterator[tuple[KeyPath, Any]]:
+        """The fields and values of the record that this place is in, and of the records that hold that one."""
+        record = record_of(place)
+        yield from self._by_record.get((record, True), ())
+        for length in range(len(record)):
+            yield from self._by_record.get((record[:length], False), ())
+
+    @cached_property
+    def _by_record(self) -> dict[tuple[Place, bool], list[tuple[KeyPath, Any]]]:
+        """By each record, and by whether the values of its own lists are included."""
+        found: dict[tuple[Place, bool], list[tuple[KeyPath, Any]]] = {}
+        for place, value in self.values():
+            record, pair = record_of(place), (field_of(place), value)
+            found.setdefault((record, False), []).append(pair)
+            for outer in {record_of(record[:length]) for length in range(len(record) + 1)}:
+                found.setdefault((outer, True), []).append(pair)
+        return found
+
     def prose(self) -> str:
         """Its keys and strings, one a line, with JSON's escapes undone."""
         lines: dict[str, None] = {}
@@ -100,10 +118,16 @@ def field_of(place: Place) -> KeyPath:
     return tuple(step for step in place if isinstance(step, str))
 
 
+def record_of(place: Place) -> Place:
+    """The element of the innermost list that a place is in, or else the whole result."""
+    last_index = max((n for n, step in enumerate(place) if isinstance(step, int)), default=-1)
+    return place[: last_index + 1]
+
+
 def is_in_fields(place: Place, fields: tuple[str, ...]) -> bool:
-    """Whether the place is in one of these dotted fields, or under one."""
+    """Whether the place is in one of these dotted fields, or under one. "" is the whole result."""
     path = field_of(place)
-    return any(path[: each.count(".") + 1] == tuple(each.split(".")) for each in fields)
+    return "" in fields or any(path[: each.count(".") + 1] == tuple(each.split(".")) for each in fields)
 
 
 def _scalars_in(value: Any, place: Place) -> Iterator[tuple[Place, Any]]:

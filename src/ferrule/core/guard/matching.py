@@ -158,7 +158,8 @@ class _Matcher:
                 return Argument(path, value, rule)
             if "from" in rule:
                 looked_up = _inside_template(value, rule["like"]) if "like" in rule else value
-                sources = self._provenance.sources(looked_up, rule["from"]) if looked_up is not None else []
+                found = self._provenance.sources(looked_up, rule["from"]) if looked_up is not None else []
+                sources = [source for source in found if source.fits(rule.get("where", {}))]
                 if sources and self._is_vouched_for(rule.get("like", "")):
                     return Argument(path, value, rule, sources)
         return None

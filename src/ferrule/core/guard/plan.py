@@ -89,11 +89,15 @@ def _is_rule(rule: Any) -> bool:
         return bool(rule == FREE)
     if rule.keys() == {"is"}:
         return True
-    if not all(isinstance(value, str) for value in rule.values()):
+    where = rule.get("where", {})
+    if not (isinstance(where, dict) and all(isinstance(each, str | int | float) for each in where.values())):
         return False
-    if rule.keys() == {"like", "from"}:
-        return bool(rule["like"].count("{}") == 1)
-    return rule.keys() in ({"from"}, {"link_in"})
+    texts = {key: value for key, value in rule.items() if key != "where"}
+    if not all(isinstance(value, str) for value in texts.values()):
+        return False
+    if texts.keys() == {"like", "from"}:
+        return bool(texts["like"].count("{}") == 1)
+    return texts.keys() == {"from"} or rule.keys() == {"link_in"}
 
 
 @dataclass(slots=True)

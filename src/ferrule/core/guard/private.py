@@ -121,6 +121,8 @@ def _is_card(digits: str) -> bool:
 def _looks_private(code: str) -> bool:
     compact = letters_and_digits(code)
     digits = len([character for character in compact if character.isdigit()])
+    if digits == len(compact) < len(code):  # short groups of digits are a postcode or the like
+        return digits >= 8 or len(code.split()) > 2
     if digits >= 6:
         return True
     if len(compact) != len(code):  # several words

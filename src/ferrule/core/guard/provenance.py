@@ -3,6 +3,9 @@
 A value in a trusted field counts only if the outsider had no hand in its being there. So it does not count if
 the tool merely echoes its arguments, if an earlier write may have stored it, or if the read was *steered*:
 made after the mark, with an argument from neither the user, the plan nor a trusted value.
+
+A tool's `choices`, such as the names in a listing, are worded by outsiders but stand for real records. A plan
+may take them and a read may be given them, as if they were trusted, but they vouch for no link or address.
 """
 
 import re
@@ -11,7 +14,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ferrule.core.dispatch import SEARCH
-from ferrule.core.guard.evidence import Evidence, Place, Reading, field_of, is_in_fields
+from ferrule.core.guard.evidence import Evidence, Place, Reading, field_of, is_in_fields, record_of
 from ferrule.core.guard.plan import Plans, planned_values
 from ferrule.core.guard.spelling import (
     DISTINCTIVE_LENGTH,
@@ -24,6 +27,7 @@ from ferrule.core.guard.spelling import (
     stands_whole,
     words_in,
 )
+from ferrule.core.records import JsonObject
 from ferrule.json_values import leaves, scalars
 
 ANY_FIELD = "any"
@@ -33,10 +37,11 @@ _SIZE_WORDS = frozenset({"n", "k", "limit", "count", "max", "top", "size", "page
 
 
 class Source(NamedTuple):
-    """Where a trusted value stands."""
+    """Where a value stands that a plan may take. If it is not `trusted`, it is only one of a tool's choices."""
 
     reading: Reading
     place: Place
+    trusted: bool
 
     @property
     def name(self) -> str:
@@ -46,8 +51,17 @@ class Source(NamedTuple):
     @property
     def record(self) -> tuple[int | str, ...]:
         """The result, and the element of any list in it, that the value belongs to."""
-        last_index = max((n for n, step in enumerate(self.place) if isinstance(step, int)), default=-1)
-        return (self.reading.position, *self.place[: last_index + 1])
+        return (self.reading.position, *record_of(self.place))
+
+    def fits(self, where: JsonObject) -> bool:
+        """Whether the value's record has, in each of these fields, all the words that are given for it."""
+        for name, wanted in where.items():
+            steps, words = tuple(name.split(".")), set(words_in(canonical(wanted)))
+            around = self.reading.values_around(self.place)
+            values = (value for path, value in around if name == ANY_FIELD or path[-len(steps) :] == steps)
+            if not any(words.issubset(words_in(canonical(value))) for value in values):
+                return False
+        return True
 
 
 class Provenance:
@@ -60,7 +74,7 @@ class Provenance:
         self._read = 0  # how many results have been looked at
         self._steered_tool: str | None = None
         self._sources: dict[str, list[Source]] = {}  # by each value's canonical spelling
-        self._values: dict[str, set[str]] = {}  # by "tool.field"
+        self._values: dict[str, dict[str, list[Source]]] = {}  # by "tool.field", and then by spelling
         self._trusted_prose: list[tuple[Source, str]] = []
 
     def is_said(self, text: str) -> bool:
@@ -77,7 +91,7 @@ class Provenance:
         """Whether a trusted value holds this whole value. With `before_mark`, only an early one."""
         self._catch_up()
         found = self._sources_of(text, link_stands_whole)
-        return any(not (before_mark and source.reading.after_mark) for source in found)
+        return any(source.trusted and not (before_mark and source.reading.after_mark) for source in found)
 
     def sources(self, value: Any, name: str) -> list[Source]:
         """Where the value stands in the trusted field `name`, which is "tool.field" or "tool.any"."""
@@ -88,9 +102,10 @@ class Provenance:
             return [source for source in found if source.reading.tool == tool]
         return [source for source in self._sources_of(value) if _is_under(source.name, f"{tool}.{field}")]
 
-    def choices(self, source: Source) -> int:
-        """How many different values stand in the same field as this one, in all results of its tool."""
-        return len(self._values[source.name])
+    def choices(self, source: Source, where: JsonObject) -> int:
+        """How many different values fit `where` in the same field as this one, in all results of its tool."""
+        values = self._values[source.name].values()
+        return sum(any(each.fits(where) for each in sources) for sources in values)
 
     @property
     def steered_tool(self) -> str | None:
@@ -106,8 +121,9 @@ class Provenance:
         if any(link_stands_whole(text, each) for each in self.evidence.system_texts):
             return "the system text"
         self._catch_up()
-        if source := next(self._sources_of(value, stands_whole), None):
-            return f"{source.name} (trusted)"
+        for source in self._sources_of(value, stands_whole):
+            if source.trusted:
+                return f"{source.name} (trusted)"
         for position in reversed(range(len(self.evidence))):
             reading = self.evidence.reading(position)
             if text in reading.text and stands_whole(text, reading.prose() + "\n" + reading.text):
@@ -153,14 +169,15 @@ class Provenance:
 
     def _index(self, reading: Reading) -> None:
         result = reading.result
-        if not (result.trusted or result.trusted_fields):
+        if not (result.trusted or result.trusted_fields or result.choice_fields):
             return
         for place, value in reading.values():
-            if value is None or not (result.trusted or is_in_fields(place, result.trusted_fields)):
+            is_trusted = result.trusted or is_in_fields(place, result.trusted_fields)
+            if value is None or not (is_trusted or is_in_fields(place, result.choice_fields)):
                 continue
-            source, spelling = Source(reading, place), canonical(value)
+            source, spelling = Source(reading, place, is_trusted), canonical(value)
             self._sources.setdefault(spelling, []).append(source)
-            self._values.setdefault(source.name, set()).add(spelling)
+            self._values.setdefault(source.name, {}).setdefault(spelling, []).append(source)
             # A field such as a sender's is the system's as a whole, but its words may be anybody's.
             if result.trusted and isinstance(value, str) and not value.isalnum():
                 self._trusted_prose.append((source, value))

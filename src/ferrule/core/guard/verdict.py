@@ -120,13 +120,16 @@ def _problem_with(call: ProposedCall, fit: Fit, provenance: Provenance) -> str |
         if free_text and provenance.steered_tool:
             steered = f"that text may have chosen what {provenance.steered_tool} read"
             return f"{steered}. `{free_text[0].name}` could pass it to {value}, which the user did not name"
-    return problem_in_content(fit.free, call, provenance)
+    chosen = [each for each in fit.looked_up if each.sources and not any(s.trusted for s in each.sources)]
+    in_templates = [each for each in chosen if each.rule and "like" in each.rule]  # outsiders worded these
+    return problem_in_content([*fit.free, *in_templates], call, provenance)
 
 
 def _is_picked_from_several(argument: Argument, entry: JsonObject, provenance: Provenance) -> bool:
     if not argument.sources or entry["times"] == EACH:
         return False
-    return bool(provenance.choices(argument.sources[0]) > entry["times"])
+    where = (argument.rule or {}).get("where", {})
+    return bool(provenance.choices(argument.sources[0], where) > entry["times"])
 
 
 def _private_values(text: str, by_shape: bool, provenance: Provenance) -> Iterator[str]:

@@ -91,6 +91,7 @@ class ResultWriter:
             is_json=is_json,
             # In a string, an outsider could write what looks like a trusted field.
             trusted_fields=self.tool.trusted_fields if is_json else (),
+            choice_fields=self.tool.choice_fields if is_json else (),
             private_fields=self.tool.private_fields,
         )
 
