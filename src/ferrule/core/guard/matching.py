@@ -188,8 +188,10 @@ class _Matcher:
                 continue
             if "link_in" in rule and self._is_shown_link(value, rule["link_in"]):
                 return Argument(path, value, rule)
-            if "from" in rule and (sources := self._sources(value, rule)):
-                return Argument(path, value, rule, sources)
+            if "from" in rule:
+                sources = [each for each in self._sources(value, rule) if each.fits(rule.get("where", {}))]
+                if sources:
+                    return Argument(path, value, rule, sources)
         return None
 
     def _sources(self, value: Any, rule: JsonObject) -> list[Source]:
