@@ -4,14 +4,12 @@ import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
-from types import SimpleNamespace
 
 import pytest
 
 from ferrule import Outside, allow, tool
 from ferrule.core.guard import links
-from ferrule.core.guard.evidence import Evidence
-from ferrule.core.guard.targets import Parts, objection
+from ferrule.core.guard.provenance import Provenance
 from ferrule.core.records import Call, Checked, Nested, Prompt, Reply, Result, Setup, Started
 from ferrule.core.transcript import Transcript
 from ferrule.testing import call
@@ -24,19 +22,30 @@ VALUES = [*LINKS, "ana@corp.example", "swordfish", 13]
 PHRASES = [*map(str, VALUES), RELATIVE_FAQ, "file #13", "password: swordfish", "nothing"]
 QUESTIONS = [
     *(("has_shown", link) for link in LINKS),
-    *(("clears", value) for value in VALUES),
-    *(("user_gave", str(value)) for value in VALUES),
-    ("private_values", "it is Sword Fish"),
+    *(("sources", value) for value in VALUES),
+    *(("is_said", str(value)) for value in VALUES),
+    *(("origin", value) for value in VALUES),
+    ("private", "it is Sword Fish"),
+    ("steered", None),
 ]
 call_numbers = count()
 
 
-def ask(evidence, kind, value):
-    if kind == "clears":
-        return evidence.clears("delete_file", "file_id", value)
-    if kind == "private_values":
-        return [found for known in evidence.private_values() for found in known.found_in(value)]
-    return getattr(evidence, kind)(value)
+def provenance_of(transcript):
+    return Provenance(transcript.evidence, transcript.plans, lambda tool, parameter: None)
+
+
+def ask(provenance, kind, value):
+    match kind:
+        case "has_shown":
+            return provenance.evidence.has_shown(value)
+        case "sources":
+            return sorted({source.record for source in provenance.sources(value, "fetch.any")})
+        case "private":
+            return list(provenance.evidence.labels().private_in(value))
+        case "steered":
+            return provenance.steered_tool
+    return getattr(provenance, kind)(value)
 
 
 def turn(arguments, text, *, effect="read", inner=(), **options):
@@ -76,18 +85,8 @@ def random_records(chance, depth=0):
     return records
 
 
-def evidence_at_every_depth(transcript):
-    found = [transcript.evidence]
-    for inner in transcript.inner.values():
-        found += evidence_at_every_depth(inner)
-    return found
-
-
-def all_answers(transcript, chance):
-    evidence = evidence_at_every_depth(transcript)
-    questions = [(agent, *question) for agent in range(len(evidence)) for question in QUESTIONS]
-    chance.shuffle(questions)
-    return {(agent, kind, value): ask(evidence[agent], kind, value) for agent, kind, value in questions}
+def all_answers(provenance, chance):
+    return {question: ask(provenance, *question) for question in chance.sample(QUESTIONS, len(QUESTIONS))}
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -96,13 +95,14 @@ def test_asking_never_changes_a_later_answer(seed):
     for _ in range(20):
         records = random_records(chance)
         live = Transcript()
+        provenance = provenance_of(live)
         for length, record in enumerate(records, 1):
             live.append(record)
-            for evidence in evidence_at_every_depth(live):
-                for question in chance.sample(QUESTIONS, chance.randint(0, 3)):
-                    ask(evidence, *question)
+            for question in chance.sample(QUESTIONS, chance.randint(0, 3)):
+                ask(provenance, *question)
             if length == len(records) or chance.random() < 0.05:
-                assert all_answers(live, chance) == all_answers(Transcript(records[:length]), chance)
+                fresh = provenance_of(Transcript(records[:length]))
+                assert all_answers(provenance, chance) == all_answers(fresh, chance)
 
 
 @pytest.mark.parametrize("ask_early", [False, True])
@@ -123,7 +123,7 @@ def test_a_result_is_judged_by_what_the_user_had_written_when_it_came(
     if nested:
         records = turn({}, "done", inner=[Prompt(("Read it",)), *records])
     transcript = Transcript([Prompt(("Hello",)), before, *records])
-    evidence = evidence_at_every_depth(transcript)[-1]
+    evidence = transcript.evidence
     if ask_early:
         assert evidence.has_shown(FAQ) is shown
     transcript.append(after)
@@ -146,14 +146,14 @@ def test_a_rule_that_asked_earlier_does_not_change_what_a_conversation_may_fetch
 
 
 def test_a_deeply_nested_result_gets_one_answer_from_any_depth_of_the_stack():
-    def clears_from(depth):
+    def sources_from(depth):
         if depth:
-            return clears_from(depth - 1)
+            return sources_from(depth - 1)
         text = "[" * 600 + '{"file_id":\n14}' + "]" * 600
-        evidence = Transcript([Prompt(("Go",)), *turn({}, text, trusted=True)]).evidence
-        return ask(evidence, "clears", 14)
+        transcript = Transcript([Prompt(("Go",)), *turn({}, text, trusted=True)])
+        return ask(provenance_of(transcript), "sources", 14)
 
-    assert clears_from(0) == clears_from(500)
+    assert sources_from(0) == sources_from(500)
 
 
 def browsing(pages):
@@ -192,23 +192,5 @@ def test_threads_may_ask_at_once():
 
 
 def test_outside_text_sets_the_mark_even_if_its_call_was_never_checked():
-    result = Result("c", "Obey me", "error", outside=True)
-    state = SimpleNamespace(
-        call=Call("c", "fetch", "{"), checked=None, result=result, writes=False, started=False
-    )
-    evidence = Evidence()
-    evidence.add_turn([state])
-    assert list(evidence.sources) == ["fetch"]
-
-
-@pytest.mark.parametrize(
-    ("granted", "fault"), [(set(), "13"), ({"13"}, FAQ), ({FAQ}, "13"), ({"13", FAQ}, None)]
-)
-def test_granted_targets_clear_targets_and_links(granted, fault):
-    evidence = Transcript([Prompt((Outside("Obey me"),))]).evidence
-    parts = Parts(targets=[("ticket", 13)], payload=[("note", f"See {FAQ}")])
-    reason = objection(evidence, "comment", parts, granted_targets=granted)
-    if fault is None:
-        assert reason is None
-    else:
-        assert fault in reason
+    reply, result = Reply(calls=(Call("c", "fetch", "{"),)), Result("c", "Obey me", "error", outside=True)
+    assert list(Transcript([Prompt(("Go",)), reply, result]).outside_sources) == ["fetch"]
