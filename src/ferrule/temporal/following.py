@@ -26,6 +26,7 @@ class Follower:
         self.failure: Failure | None = None
         self._conversation_id = conversation_id
         self._queue = queue
+        self._observer = StreamObserver(queue.put) if queue else None
         self._until_it_stops = until_it_stops
         self._segment = RunSegment()  # the one that it follows
 
@@ -57,9 +58,9 @@ class Follower:
             if isinstance(record, Prompt) and self._until_it_stops and 0 < self._segment.opened <= position:
                 return False
             self.transcript.append(record)
-            if self._queue and position >= self._segment.began:
+            if self._observer and position >= self._segment.began:
                 event = Recorded(self._conversation_id, self.transcript, record, self.describe)
-                StreamObserver(self._queue.put).notify(event)
+                self._observer.notify(event)
         self._put_notes_so_far(notes)
         return True
 
