@@ -35,16 +35,24 @@ class JournalLog:
         self._commit: Future[None] | None = None  # the one that is under way
         self._commit_size = 0
         self._is_tentative = False
+        self._is_torn = False  # an append was cut short, so the transcript is ahead of its records
 
     @property
     def is_flushed(self) -> bool:
         """See `Log.is_flushed`."""
-        return not self._unsaved or self._is_tentative
+        return (not self._unsaved or self._is_tentative) and not self._is_torn
 
     def append(self, record: Record) -> None:
         """See `Log.append`."""
-        self.transcript.append(record)
-        self._unsaved.append((time.time(), record))
+        try:
+            self.transcript.append(record)
+            if not self._is_torn:
+                self._unsaved.append((time.time(), record))
+        except ValueError:  # refused, with nothing changed
+            raise
+        except BaseException:  # such as KeyboardInterrupt. What follows would not fit the records saved
+            self._is_torn = True
+            raise
         self._is_tentative = False
 
     async def flush(self) -> None:
@@ -58,10 +66,17 @@ class JournalLog:
                 await asyncio.wrap_future(commit)
             finally:
                 self._note_finished_commit()
+        if self._is_torn:
+            raise JournalError(
+                f"conversation {self._id!r} was interrupted while it added a record: resume it"
+            )
 
     def refresh(self) -> None:
         """See `Log.refresh`."""
         self._note_finished_commit()
+        if self._is_torn:
+            self.transcript = Transcript(self.transcript.records[: self._saved + len(self._unsaved)])
+            self._is_torn = False
         if self._commit:
             return
         added = self._read_added()
