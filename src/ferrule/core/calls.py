@@ -97,6 +97,7 @@ class CallState:
     edited: bool = False
     interruptions: int = 0
     started: bool = False  # at any time, be it before a crash or a pause
+    reruns_unasked: bool = False  # it was interrupted and not held, and nobody has been asked since
     inner: InnerRun | None = None  # where the tool is an agent, once that has begun
 
     def apply(self, record: CallRecord) -> None:
@@ -117,22 +118,18 @@ class CallState:
             case Approved():
                 self.approved = True
                 self.approvals += 1
+                self.reruns_unasked = False
                 self.edited = self.edited or record.edited
             case Interrupted():
                 self.interruptions += 1
+                self.reruns_unasked = not record.hold
                 if record.hold:
                     self._hold_as_unknown(record.hold)
 
     def _hold_as_unknown(self, reason: str) -> None:
         assert self.checked is not None
         self.approved = False  # a yes from before the crash does not cover a second run
-        self.checked = replace(
-            self.checked,
-            holds={"unknown": reason},
-            shown=self.checked.values,
-            after_unknown=self.call.id,
-            can_remember=(),
-        )
+        self.checked = held_as_unknown(self.checked, reason)
 
     @property
     def is_held(self) -> bool:
@@ -192,6 +189,18 @@ class CallState:
             arguments += "…"
         outcome = self.result.outcome if self.result else "unfinished"
         return f"{self.call.id} {self.call.name[:64]} {arguments} {outcome}"
+
+
+def held_as_unknown(checked: Checked, reason: str) -> Checked:
+    """The verdict on a write that may have taken effect, and runs again only after a yes."""
+    return replace(
+        checked,
+        holds={"unknown": reason},
+        shown=checked.values,
+        after_unknown=checked.call_id,
+        can_remember=(),
+        keeps_approval=False,
+    )
 
 
 def _transition_of(record: CallRecord) -> Transition:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ferrule.core import messages
-from ferrule.core.calls import CallState
-from ferrule.core.records import Interrupted
+from ferrule.core.calls import CallState, held_as_unknown
+from ferrule.core.records import Checked, Interrupted
 from ferrule.core.transcript import Transcript
 
 _DECIDE_ON_RERUN = (
@@ -74,3 +74,10 @@ def after_crash(state: CallState, is_idempotent: bool) -> Interrupted:
     if not state.writes or runs_an_agent or (is_idempotent and was_idempotent):
         return Interrupted(state.call.id)
     return Interrupted(state.call.id, hold=_DECIDE_ON_RERUN)
+
+
+def hold_for_unsafe_rerun(state: CallState, is_idempotent: bool) -> Checked | None:
+    """Holds a write that `after_crash` let through, if its tool has stopped being idempotent since."""
+    if is_idempotent or state.inner or not (state.reruns_unasked and state.writes and state.checked):
+        return None
+    return held_as_unknown(state.checked, _DECIDE_ON_RERUN)

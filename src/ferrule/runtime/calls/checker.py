@@ -17,6 +17,7 @@ from ferrule.core.calls import CallState
 from ferrule.core.content import encodable
 from ferrule.core.guard.verdict import Parts, objection, take_apart
 from ferrule.core.records import Approved, Checked, Hold, JsonObject, Record, Result, Scope
+from ferrule.core.recovery import hold_for_unsafe_rerun
 from ferrule.core.transcript import Grant
 from ferrule.runtime.calls.values import Values, checked_record, recorded_values, values_as_json
 from ferrule.runtime.config import find_tool, same_tool
@@ -164,7 +165,10 @@ class Checker:
         if state.result:  # it timed out, or the run stopped, while a rule was running
             return
         record: Record | None = verdict
-        if isinstance(verdict, Checked) and verdict.arguments == before.arguments:
+        if isinstance(verdict, Checked) and (held := hold_for_unsafe_rerun(state, bool(verdict.idempotent))):
+            record = held
+            del self._valid[state.call.id]  # after a yes, it must be checked against the values shown
+        elif isinstance(verdict, Checked) and verdict.arguments == before.arguments:
             record = self._news_in(self._valid[state.call.id], before, verdict)
         elif (
             isinstance(verdict, Checked) and verdict.holds and state.approved and before.proposed is not None
