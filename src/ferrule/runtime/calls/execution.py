@@ -208,8 +208,9 @@ class Execution:
             self._context.cancelled = True
             if self._is_own_write:
                 self._results.may_have_taken_effect = True
-        if proceeding is not self.task and self._context.caller:
-            proceeding.cancel()  # or the inner agent would go on making calls after its result
+        # After the call's result, its function must not start, and its inner agent must make no more calls.
+        if proceeding is not self.task and (self._context.caller or not self._is_entered):
+            proceeding.cancel()
 
     async def _call(self, from_hook: JsonObject | None = None) -> Any:
         values = await self._checker.values_to_run(self.state, from_hook)
@@ -242,6 +243,8 @@ class Execution:
             if state.result is None:
                 self._recorder.record(not_run_result(self._recorder.transcript, state, messages.UNRECORDED))
             raise StartAborted from error
+        if state.result:  # it was aborted during the flush, and a hook kept the cancel from reaching here
+            raise StartAborted
 
     def _require_ready(self) -> None:
         turn = self._recorder.transcript.turn
