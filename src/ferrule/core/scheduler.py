@@ -5,6 +5,7 @@ The rules are these:
 - Two reads never conflict. Any other pair does, unless both declare locks and those are disjoint.
 - A call is *ready* once no earlier call that it conflicts with is open.
 - A write is *blocked*, and will not run, once an earlier write that it conflicts with has not succeeded.
+  That is unless it was opened after that write's result, so that its caller could know of the failure.
 
 Nothing is scheduled until every call of the turn has been checked, since only then are its locks known.
 
@@ -51,6 +52,7 @@ class Turn:
         self._has_writes = False
         self._members: dict[_Group, list[int]] = {}  # the positions of open calls, ascending
         self._first_failure: dict[_Group, CallState] = {}
+        self._calls_at_failure: dict[int, int] = {}  # by a failed write's position, how many there were then
         self._watchers: dict[int, list[CallState]] = {}  # by the position of the call in their way
 
     def add(self, state: CallState) -> None:
@@ -80,6 +82,8 @@ class Turn:
             del self.unchecked[checked.call_id]
         elif (before.locks, before.effect) == (checked.locks, checked.effect):
             return
+        else:
+            self.ready.pop(checked.call_id, None)  # other calls may be in its way now
         if not self.unchecked:
             self._schedule_all()
         changed_by_hook = before is not None and checked.proposed is not None
@@ -96,6 +100,8 @@ class Turn:
         del self.open[call_id]
         self.ready.pop(call_id, None)
         self.blocked.pop(call_id, None)
+        if state.writes and state.result and state.result.outcome != "ok":
+            self._calls_at_failure[state.position] = len(self.calls)
         if self.unchecked:
             self._has_writes = self._has_writes or state.writes
             self.unchecked.pop(call_id, None)
@@ -126,7 +132,7 @@ class Turn:
                 self._members.setdefault(group, []).append(state.position)
 
     def _note_failure(self, state: CallState) -> None:
-        if not (state.writes and state.result and state.result.outcome != "ok"):
+        if state.position not in self._calls_at_failure:
             return
         for group in _groups_of(state):
             first = self._first_failure.get(group)
@@ -140,8 +146,7 @@ class Turn:
             return
         in_its_way = []
         for group in _groups_in_conflict_with(state):
-            failure = self._first_failure.get(group)
-            if failure and state.writes and failure.position < state.position:
+            if state.writes and (failure := self._failure_before(state, group)):
                 reason = messages.AFTER_FAILURE.format(name=failure.call.name[:64], call_id=failure.call.id)
                 self.blocked[call_id] = reason
                 return
@@ -153,6 +158,17 @@ class Turn:
             self._watchers.setdefault(max(in_its_way), []).append(state)
         else:
             self.ready[call_id] = state
+
+    def _failure_before(self, state: CallState, group: _Group) -> CallState | None:
+        """The group's first write that comes before this call, and failed after this call was opened."""
+        first = self._first_failure.get(group)
+        if first is None:
+            return None
+        for position in range(first.position, state.position):  # in a model's turn, the first one is it
+            earlier = self.calls[position]
+            if self._calls_at_failure.get(position, 0) > state.position and group in _groups_of(earlier):
+                return earlier
+        return None
 
 
 def _groups_of(state: CallState) -> list[_Group]:

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from ferrule.core import messages
-from ferrule.core.aborted_results import not_run_result
+from ferrule.core.aborted_results import aborted_result, not_run_result
 from ferrule.core.calls import CallState
 from ferrule.core.events import Delta, ToolCall
 from ferrule.core.records import Call, JsonObject, Opened, Record
@@ -44,8 +44,11 @@ class LocalCallSteps:
     async def check(self, calls: list[CallState], time_limit: TimeLimit) -> None:
         """See `CallSteps.check`."""
         for state in calls:
-            if not time_limit.is_reached:
-                self.run.recorder.record(await self.checker.check(state, state.call.arguments))
+            if time_limit.is_reached or state.result:
+                continue
+            verdict = await self.checker.check(state, state.call.arguments)
+            if state.result is None:  # else its caller was cancelled while a rule was running
+                self.run.recorder.record(verdict)
 
     async def consult(self, state: CallState) -> list[Record]:
         """See `CallSteps.consult`."""
@@ -66,9 +69,10 @@ class CallRunner:
         self._steps = steps
         self._running: dict[str, RunningCall] = {}
         self._to_consult: deque[CallState] = deque()
+        self._consulted: CallState | None = None  # the call that `_consultation` asks about
         self._consultation: asyncio.Task[None] | None = None
         self._waiters: list[asyncio.Future[None]] = []
-        self._crash: BaseException | None = None
+        self._crashes: dict[str, BaseException] = {}  # by call id
         self._checking: asyncio.Lock | None = None
 
     @staticmethod
@@ -105,7 +109,8 @@ class CallRunner:
         return self._recorder.describe(state)
 
     async def _advance(self, state: CallState) -> None:
-        self.raise_any_crash()
+        if crash := self._crashes.pop(state.call.id, None):
+            raise crash
         match next_call_step(self.transcript, self.launched):
             case Check():
                 await self._check_opened_calls()
@@ -114,11 +119,19 @@ class CallRunner:
             case Refuse(results):
                 self._recorder.record_all(results)
                 self.wake()
-            case Wait() if waits_for_a_person(self.transcript, state) and not self._consultation:
+            case Wait() if self._is_left_undecided(state):
                 self._recorder.record(not_run_result(self.transcript, state, messages.UNAPPROVED, "denied"))
                 self.wake()
             case Wait():
                 await self.wait()
+
+    def _is_left_undecided(self, state: CallState) -> bool:
+        """Whether the call has had its turn to be put to a person, and is still held."""
+        call_id = state.call.id
+        if call_id not in self.launched or call_id in self._running:
+            return False
+        is_being_asked = state is self._consulted or state in self._to_consult
+        return waits_for_a_person(self.transcript, state) and not is_being_asked
 
     async def _check_opened_calls(self) -> None:
         """Each caller of `call` may come here, and no call must be checked twice."""
@@ -136,12 +149,13 @@ class CallRunner:
                 while state.call.id in self._running:
                     await self.wait()
         finally:
-            if running:
+            if running := self._running.get(state.call.id):
                 running.abort(messages.STOPPED, messages.CANCELLED)
             elif state.result is None:
-                async with self._checking or asyncio.Lock():  # another caller may be checking this call
-                    if state.result is None:
-                        self._recorder.record(not_run_result(self.transcript, state, messages.CANCELLED))
+                result = aborted_result(self.transcript, state, messages.STOPPED, messages.CANCELLED)
+                self._recorder.record(result)
+            if self._consultation and state is self._consulted:
+                self._consultation.cancel()
             self.wake()
 
     @property
@@ -157,7 +171,7 @@ class CallRunner:
                 self._running[state.call.id] = self._steps.launch(state, self._on_end)
             elif self._steps.can_consult:
                 self._to_consult.append(state)
-                self._consultation = self._consultation or asyncio.create_task(self._consult())
+                self._start_consulting()
 
     async def wait(self) -> None:
         """Wait until a call ends, a person decides, or somebody calls `wake`."""
@@ -174,8 +188,8 @@ class CallRunner:
 
     def raise_any_crash(self) -> None:
         """Raise what a call or the `approve` function raised that is no failure of the call's own."""
-        if self._crash:
-            raise self._crash
+        for crash in self._crashes.values():
+            raise crash
 
     def drain(self, cause: str, reason: str) -> None:
         """Abort every call but the writes that have started."""
@@ -187,16 +201,14 @@ class CallRunner:
 
     def abort(self) -> None:
         """Abort every launched call, and stop asking about held ones, which stay held."""
-        if self._consultation:
-            self._consultation.cancel()
+        self._stop_consulting()
         for running in list(self._running.values()):
             running.abort(messages.STOPPED, messages.CANCELLED)
 
     async def stop(self, let_writes_finish: bool) -> None:
         """After a cancel or a failure, give every open call its result."""
         tasks = [running.task for running in self._running.values()]
-        if self._consultation:
-            self._consultation.cancel()
+        self._stop_consulting()
         try:
             if let_writes_finish:
                 self.drain(messages.STOPPED, messages.CANCELLED)
@@ -215,23 +227,35 @@ class CallRunner:
             has_paused_inside = not state.is_held and waits_for_a_person(self.transcript, state)
             if not has_paused_inside:
                 self.launched.discard(state.call.id)  # if it has no result, the core will offer it again
-        self._crash = self._crash or crash
+        if crash:
+            self._crashes[state.call.id] = crash
         self.wake()
+
+    def _start_consulting(self) -> None:
+        if self._to_consult and not self._consultation:
+            self._consultation = asyncio.create_task(self._consult())
+
+    def _stop_consulting(self) -> None:
+        self._to_consult.clear()
+        if self._consultation:
+            self._consultation.cancel()
 
     async def _consult(self) -> None:
         """A person gets one question at a time, while other calls go on."""
         try:
             while self._to_consult:
-                state = self._to_consult.popleft()
+                state = self._consulted = self._to_consult.popleft()
                 records = await self._steps.consult(state) if state.is_held else []
                 if records and state.is_held:
                     self._recorder.record_all(records)
                     self.launched.discard(state.call.id)
-                    self.wake()
+                self.wake()
         except asyncio.CancelledError:
             raise
         except BaseException as crash:
-            self._crash = crash
+            self._crashes[state.call.id] = crash
+            self._to_consult.clear()
         finally:
-            self._consultation = None
+            self._consultation = self._consulted = None
+            self._start_consulting()  # if only one question was withdrawn, the others are still to be asked
             self.wake()
