@@ -11,7 +11,7 @@ from ferrule import Journal
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fork, signals and resource limits")
 
-CRASHES = Path(__file__).parents[2] / "benchmarks" / "crashes.py"
+ROOT = Path(__file__).parents[2]
 
 
 def effects(folder):
@@ -19,17 +19,18 @@ def effects(folder):
 
 
 def crashes(*options):
-    return subprocess.run([sys.executable, CRASHES, *options], capture_output=True, text=True)
+    command = [sys.executable, "-m", "benchmarks.crashes", *options]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
 def test_killed_processes_repeat_nothing_and_lose_nothing():
     done = crashes("--kills", "50")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "held as outcome unknown" in done.stdout and "run again" in done.stdout
+    assert "decisions on a hold: unknown" in done.stdout and "calls at depth 2" in done.stdout
 
 
 def test_the_crash_check_can_fail():
-    assert "FAULT: an effect was repeated unasked" in crashes("--kills", "30", "--defeat", "hold").stdout
+    assert "FAULT: an effect was repeated unasked" in crashes("--kills", "200", "--defeat", "hold").stdout
 
 
 def test_r13_r14_many_processes_approve_at_once_and_each_call_runs_once(run, tmp_path):
