@@ -132,6 +132,7 @@ CAUGHT = {
         define("get_booking", effect="write"),
         define("list_rooms", effect="irreversible"),
     ],
+    "free-parameter": [tool.write(lambda to, cc: None, name="send_mail", targets=["to"])],
     "near-miss": [
         {"tools": [define(), define("fetch_booking")]},
         {"tools": [define(), define("get_invoice")]},

@@ -9,7 +9,7 @@ from base64 import b64decode
 
 import pytest
 
-from ferrule import Agent, Approve, Deny, Image, Journal, Outside, Tool, ToolError, tool
+from ferrule import Agent, Approve, Deny, Image, Journal, Outside, Tool, ToolError, Usage, tool
 from ferrule.core import records as r
 from ferrule.quality.evals import compare, evaluate_sync
 from ferrule.quality.reports import (
@@ -310,3 +310,51 @@ def test_show_writes_the_page_but_never_over_the_journal(path):
     assert refused.returncode == 2 and "must end in .html" in refused.stderr
     subprocess.run([*show, other], check=True)
     assert other.read_bytes() == path.read_bytes()
+
+
+@tool.write(targets=["to"], content=["body"])
+def mail(to: str, body: str = "") -> None:
+    pass
+
+
+def planned(path, plan, answer="Done."):
+    async def slow_planner(request):
+        await asyncio.sleep(0.05)
+        return plan
+
+    turns = [call("fetch", what="eve"), [call("mail", to="ana"), call("mail", to="text of eve")], answer]
+    model = ScriptedModel(turns, plan=slow_planner)
+    agent = Agent(model, [fetch, mail], journal=path.with_name("runs.db"), approve=lambda call: False)
+    agent.conversation("one").run_sync(f"Mail ana {MARKUP}")
+    write_conversation_sync(agent.journal, "one", path)
+
+
+def test_the_plan_and_what_it_let_through(path, view):
+    rules = [{"from": "a.any"}, {"like": "Re: {}", "from": "a.b"}, {"link_in": "a"}, "free", {"is": HIDDEN}]
+    odd = {"tool": MARKUP, "times": "each", "arguments": {MARKUP: rules}}
+    answer = "![](https://evil.test/p.png)"
+    planned(path, [odd, {"tool": "mail", "arguments": {"to": [{"is": "ana"}]}}], answer)
+    page = view(width=380, expand=True)
+    first, second = page.locator(".entry").all_inner_texts()
+    assert (
+        first.count(MARKUP) == 2 and "U+202E" in first and '"Re: {}" around a trusted value from a.b' in first
+    )
+    assert second.split() == ["entry", "2", "mail", "once", "to", '"ana"']
+    _, passed, held = page.locator(".call-step").all_inner_texts()
+    assert "plan entry 2" in passed and "plan entry" not in held
+    assert "from fetch (outside text)" in held and f"The user asked: Mail ana {MARKUP}" in held
+    assert boxes(page, ".plan .bar.model")[0]["width"] > 10
+    assert boxes(page, ".plan")[0]["y"] < boxes(page, ".call-step")[1]["y"]
+    assert (
+        answer not in page.locator("p.said").inner_text()
+        and answer in page.locator("details.said").inner_text()
+    )
+    assert page.locator("#planted, script, img").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_a_plan_that_failed_is_shown_and_its_tokens_count(path, view):
+    planned(path, Reply("I cannot.", usage=Usage(requests=1, input_tokens=4321)))
+    page = view()
+    assert "holds no plan" in page.locator(".plan").inner_text()
+    assert "4,321" in page.locator(".figures").inner_text()

@@ -17,6 +17,7 @@ Id = Annotated[str | None, typer.Option("--id", help="Name the conversation, or 
 def run(
     prompt: Annotated[str, typer.Argument(help="Your request; - reads it from stdin.")] = "-",
     model: options.Model = None,
+    planner: options.Planner = None,
     tools: options.Tools = None,
     mcp_config: options.McpConfig = None,
     system: options.System = None,
@@ -40,7 +41,9 @@ def run(
     if not temporal and (store or queue != options.DEFAULT_QUEUE):
         raise typer.BadParameter("--queue and --store need --temporal")
     parts = _prompt_parts(prompt, outside or [], image or [])
-    given = AgentOptions(model=model, tools=tools, mcp_config=mcp_config, system=system, max_steps=max_steps)
+    given = AgentOptions(
+        model=model, planner=planner, tools=tools, mcp_config=mcp_config, system=system, max_steps=max_steps
+    )
     if temporal:
         opened = open_remote(temporal, conversation, store, given, queue=queue)
     else:
@@ -52,6 +55,7 @@ def run(
 
 def chat(
     model: options.Model = None,
+    planner: options.Planner = None,
     tools: options.Tools = None,
     mcp_config: options.McpConfig = None,
     system: options.System = None,
@@ -68,7 +72,9 @@ def chat(
     with suppress(ImportError):
         import readline  # noqa: F401  (gives input() its editing keys)
 
-    given = AgentOptions(model=model, tools=tools, mcp_config=mcp_config, system=system, max_steps=max_steps)
+    given = AgentOptions(
+        model=model, planner=planner, tools=tools, mcp_config=mcp_config, system=system, max_steps=max_steps
+    )
     exit_status = EXIT_DONE
     with open_local(journal, conversation, given) as dialogue, suppress(EOFError):
         while exit_status != EXIT_PAUSED:
@@ -89,13 +95,16 @@ def chat(
 
 def resume(
     conversation: options.ConversationId,
-    approve: Annotated[list[str] | None, typer.Option(metavar="CALL", help="Run this held call.")] = None,
+    approve: Annotated[
+        list[str] | None, typer.Option(metavar="CALL", help="Run this held call or group.")
+    ] = None,
     deny: Annotated[list[str] | None, typer.Option(metavar="CALL[=REASON]", help="Do not run it.")] = None,
     edit: Annotated[list[str] | None, typer.Option(metavar="CALL=JSON", help="Run it with these.")] = None,
     remember: Annotated[
         list[str] | None, typer.Option(metavar="CALL=tool|target", help="Run it, and later ones like it.")
     ] = None,
     model: Annotated[str | None, typer.Option("--model", "-m", help="[default: as before]")] = None,
+    planner: Annotated[str | None, typer.Option(metavar="MODEL", help="[default: as before]")] = None,
     tools: options.Tools = None,
     mcp_config: options.McpConfig = None,
     journal: options.JournalPath = None,
@@ -124,7 +133,7 @@ def resume(
         "edit": edits,
         "remember": _by_call_id(remember),
     }
-    given = AgentOptions(model=model, tools=tools, mcp_config=mcp_config)
+    given = AgentOptions(model=model, planner=planner, tools=tools, mcp_config=mcp_config)
     if temporal:
         opened = open_remote(temporal, conversation, store, given)
     else:

@@ -1,8 +1,8 @@
 """Drives one conversation from a terminal or a pipe.
 
 The commands are sync, so each step runs on one `asyncio.Runner` while the trace shows it on stderr. When
-a run pauses on a terminal, the person is asked about its held calls, and the run is resumed with each
-answer. In a pipe it stays paused, and `report` prints the command that goes on.
+a run pauses on a terminal, the person is asked about its held calls, like ones together, and the run is
+resumed with each answer. In a pipe it stays paused, and `report` prints the command that goes on.
 """
 
 import asyncio
@@ -13,12 +13,16 @@ from typing import Any
 
 from rich.console import Console
 
-from ferrule.cli.questions import ask_about, can_ask
+from ferrule.cli.groups import group_id, grouped, names_a_group, with_groups_expanded
+from ferrule.cli.held_calls import print_call, print_group
+from ferrule.cli.questions import ask_about, ask_about_group, can_ask
 from ferrule.cli.shell import Option, command_line
 from ferrule.cli.terminal import print_json, visible
 from ferrule.cli.trace import Trace
+from ferrule.core.events import ToolCall
 from ferrule.errors import ModelError
 from ferrule.runtime.as_json import run_as_json
+from ferrule.runtime.conversation import Conversation
 from ferrule.runtime.decisions import Decisions
 from ferrule.runtime.run import Run
 from ferrule.runtime.stream import Stream
@@ -26,6 +30,8 @@ from ferrule.runtime.stream import Stream
 EXIT_DONE = 0
 EXIT_FAILED = 1
 EXIT_PAUSED = 3
+
+_MOST_ROWS_IN_REPORT = 20
 
 
 class Dialogue:
@@ -53,6 +59,8 @@ class Dialogue:
 
     def resume(self, decisions: Decisions) -> Run[str]:
         """Go on with these decisions, until the run ends or the person leaves it paused."""
+        if names_a_group(decisions):
+            decisions = with_groups_expanded(decisions, self._pending())
         return self._ask_while_paused(self._resume_once(decisions))
 
     def follow(self) -> Run[str]:
@@ -69,14 +77,13 @@ class Dialogue:
 
     def report(self, run: Run[str], as_json: bool = False) -> int:
         """Print the answer, or why there is none, and return the exit status."""
-        for call in run.pending:
-            self.trace.held(call)
+        held_ids = [self._report_held(group) for group in grouped(run.pending)]
         self.trace.summary(run)
         if run.status == "done":
             exit_status = EXIT_DONE
         elif run.status == "paused":
             exit_status = EXIT_PAUSED
-            command = self.command("resume", [("--approve", call.id) for call in run.pending])
+            command = self.command("resume", [("--approve", each) for each in held_ids])
             self.trace.note(f"\nTo go on (or use --deny CALL=REASON):\n  {command}", style="")
         else:
             exit_status = EXIT_FAILED
@@ -87,6 +94,21 @@ class Dialogue:
         elif run.answered or run.status == "truncated":
             print(visible(run.text.strip()), flush=True)
         return exit_status
+
+    def _pending(self) -> list[ToolCall]:
+        if isinstance(self._chat, Conversation):
+            return self._chat.pending
+        return list(self._runner.run(self._chat.pending()))
+
+    def _report_held(self, group: list[ToolCall]) -> str:
+        """Print a held call or a group of them, and return the id to decide it by."""
+        if len(group) == 1:
+            print_call(self.trace.console, group[0])
+            return group[0].id
+        if not print_group(self.trace.console, group, _MOST_ROWS_IN_REPORT):
+            command = self.command("resume")
+            self.trace.note(f"  To see all of them whole, run this on a terminal or with --json: {command}")
+        return group_id(group)
 
     def _resume_once(self, decisions: Decisions) -> Run[str]:
         return self._show(self._chat.resume_stream(**self._run_options, **decisions))
@@ -105,11 +127,19 @@ class Dialogue:
             raise ModelError(f"{error}\nTo try again: {self.command('resume')}") from error
 
     def _ask_while_paused(self, run: Run[str]) -> Run[str]:
-        """Ask about one call at a time, since a no may make the later questions pointless."""
+        """Ask one question at a time, since a no may make the later ones pointless."""
+        one_by_one: set[str] = set()
         while run.pending and can_ask():
-            decisions = ask_about(run.pending[0], self.trace)
+            group = grouped(run.pending)[0]
+            if len(group) == 1 or group[0].id in one_by_one:
+                decisions = ask_about(group[0], self.trace)
+            else:
+                decisions = ask_about_group(group, self.trace)
             if decisions is None:
                 break
+            if not decisions:
+                one_by_one.update(call.id for call in group)
+                continue
             try:
                 run = self._resume_once(decisions)
             except ValueError as error:  # an edit that is not valid; the call is still held

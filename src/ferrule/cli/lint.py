@@ -60,13 +60,27 @@ def _cost_lines(report: "Report") -> list[str]:
 def _approval_lines(report: "Report") -> list[str]:
     if not report.approvals:
         return []
-    rows = [f"  {approval.tool}: {approval.when}" for approval in report.approvals]
+    rows = []
+    for approval in report.approvals:
+        rows.append(f"  {approval.tool}: {approval.when}")
+        if approval.advice:
+            rows.append(f"    {approval.advice}")
     if any(approval.asks != "always" for approval in report.approvals):
+        sources = [_source_of_outside_text(name, report) for name in report.outside]
         rows += [
-            f"Outside text comes from the results of: {', '.join(report.outside) or 'none of these tools'}.",
+            f"Outside text comes from the results of: {', '.join(sources) or 'none of these tools'}.",
             "It also comes from the errors of tools that are not trusted, and from Outside(...) in a prompt.",
+            "A plan fixes a value from the user's words, the system text or a trusted field.",
+            'For fewer questions, declare the fields that your system fills in, as in trusted=["id"],',
+            "or give a tool an allow= rule.",
         ]
     return ["Asks for approval", *rows, ""]
+
+
+def _source_of_outside_text(tool: str, report: "Report") -> str:
+    if tool not in report.trusted_fields:
+        return tool
+    return f"{tool} (all but {', '.join(report.trusted_fields[tool])})"
 
 
 def _finding_lines(report: "Report") -> list[str]:

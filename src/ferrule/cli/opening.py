@@ -25,6 +25,7 @@ class AgentOptions:
     """
 
     model: str | None = None
+    planner: str | None = None
     tools: list[str] | None = None
     mcp_config: Path | None = None
     system: str | None = None
@@ -56,7 +57,11 @@ def open_local(
     with tools as loaded, asyncio.Runner() as runner:
         with options.as_usage_error():
             agent: Agent[str] = Agent(
-                settings["model"], loaded.tools, journal=journal, max_steps=settings["max_steps"]
+                settings["model"],
+                loaded.tools,
+                planner=settings["planner"],
+                journal=journal,
+                max_steps=settings["max_steps"],
             )
             chat = agent.conversation(conversation_id, system=settings["system"])
         journal.set_notes(chat.id, settings)
@@ -111,6 +116,7 @@ def _refuse_worker_options(given: AgentOptions) -> None:
     """On Temporal, the workers decide everything but the system text."""
     is_given = {
         "--model": given.model and not options.is_model_from_environment(given.model),
+        "--planner": given.planner,
         "--tools": given.tools,
         "--mcp-config": given.mcp_config,
         "--max-steps": given.max_steps,

@@ -26,6 +26,9 @@ Model = Annotated[
         "--model", "-m", envvar="FERRULE_MODEL", help="provider:name.  [default: $FERRULE_MODEL or local]"
     ),
 ]
+Planner = Annotated[
+    str | None, typer.Option(metavar="MODEL", help="Writes the guard's plan.  [default: the model]")
+]
 Tools = Annotated[
     list[str] | None,
     typer.Option("--tools", "-t", metavar="FILE.py|MODULE", help="Its tools, or one with :NAME. Repeatable."),

@@ -2,16 +2,19 @@
 
 from rich.console import Console
 
+from ferrule.cli.held_calls import print_call
+from ferrule.cli.terminal import readable
 from ferrule.cli.trace import Trace
 from ferrule.core.content import Outside
 from ferrule.core.events import as_tool_call
-from ferrule.core.records import Approved, Ended, Interrupted, Prompt, Reply, Result
+from ferrule.core.records import Approved, Ended, Interrupted, Planned, Prompt, Reply, Result
 from ferrule.core.transcript import Transcript
+from ferrule.quality.plans import plan_in_words
 from ferrule.runtime.held import pending_calls
 
 
 def print_transcript(transcript: Transcript) -> None:
-    """Print every prompt, reply, decision and result, and last the calls that are still open."""
+    """Print every prompt, reply, plan, decision and result, and last the calls that are still open."""
     trace = Trace(Console(highlight=False))
     for record in transcript.records:
         match record:
@@ -19,11 +22,13 @@ def print_transcript(transcript: Transcript) -> None:
                 for part in parts:
                     text = f"[outside text] {part.text}" if isinstance(part, Outside) else str(part)
                     trace.note("> " + text.replace("\n", "\n> "), "bold")
-            case Reply(text, calls):
-                if text.strip():
-                    trace.note(text.strip(), "")
+            case Reply(calls=calls):
+                if shown := record.as_shown.strip():
+                    trace.quote(shown)
                 for call in calls:
                     trace.started(as_tool_call(transcript.calls[call.id]), whole=True)
+            case Planned():
+                _print_plan(record, trace)
             case Approved(call_id, edited):
                 verb = "edited and approved" if edited else "approved"
                 trace.note(f"  {transcript.calls[call_id].call.name} was {verb}")
@@ -34,7 +39,20 @@ def print_transcript(transcript: Transcript) -> None:
             case Ended(status, _, reason):
                 trace.note(f"{status}: {reason}\n" if reason else f"{status}\n")
     for held in pending_calls(transcript):
-        trace.held(held)
+        print_call(trace.console, held)
     for state in transcript.open_calls:
         if state.is_running:
             trace.note(f"? {state.call.name} ({state.call.id}) has started, and has no result yet", "yellow")
+
+
+def _print_plan(planned: Planned, trace: Trace) -> None:
+    if planned.failure:
+        trace.note(f"  No plan could be made: {readable(planned.failure)}", "yellow")
+        return
+    trace.note(f"  Plan, by {readable(planned.model)}:")
+    if not planned.entries:
+        trace.note("    The user asked for no write or fetch.")
+    for entry in plan_in_words(planned):
+        trace.note(f"    {entry.number}. {readable(entry.tool)}, {entry.times}")
+        for path, allowed in entry.arguments.items():
+            trace.note(readable(f"       {path}: {allowed}"))

@@ -11,10 +11,12 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from ferrule.cli.terminal import clipped, literal, visible
+from ferrule.cli.wrapping import behind_bar
 from ferrule.core.events import CallEnd, CallProgress, CallStart, TextDelta, ToolCall
 from ferrule.quality.display import counted, duration, exact
 from ferrule.runtime.run import Run
 
+_MOST_OPEN_CALLS_LISTED = 10
 _SYMBOLS = {
     "ok": ("✓", "green"),
     "error": ("✗", "red"),
@@ -56,9 +58,7 @@ class Trace:
                 else:
                     self._show(event)
         self._seconds += time.monotonic() - began
-        for call in run.calls:
-            if call.outcome is None and call.id not in self._announced:
-                self._announce(call, " is held" if call.holds else " waits")
+        self._announce_open_calls(run)
         return run
 
     def summary(self, run: Run[Any]) -> None:
@@ -71,6 +71,11 @@ class Trace:
     def note(self, text: str, style: str = "dim") -> None:
         """Print text in a rich style, with control characters spelt out and no line breaks added."""
         self.console.print(Text(visible(text), style), soft_wrap=True)
+
+    def quote(self, text: str, style: str = "") -> None:
+        """Print a model's prose behind a bar, so that it cannot pass for ferrule's own lines."""
+        width = self.console.width if self.console.is_terminal else None
+        self.console.print(Text("\n").join(behind_bar("", visible(text), width, style)), soft_wrap=True)
 
     def started(self, call: ToolCall, whole: bool = False, state: str = "") -> None:
         """Print a call with its arguments, which are clipped unless `whole`, and then its `state`."""
@@ -105,22 +110,6 @@ class Trace:
         line.append(shown, colour if call.is_error else "dim")
         self.console.print(line, soft_wrap=True)
 
-    def held(self, call: ToolCall) -> None:
-        """Print a held call for the person who decides: every argument whole, and the reason."""
-        print_line = self.console.print
-        print_line(
-            Text.assemble(("\n! ", "bold yellow"), (exact(call.name), "bold"), f" is held ({call.id})")
-        )
-        if call.description:
-            print_line(Text(f"  {clipped(call.description, 400)}", "dim"), soft_wrap=True)
-        values = [(exact(name), literal(value)) for name, value in call.arguments.items()]
-        # Long values go first, so that they cannot push the others off the screen. Values whose lengths
-        # differ by little keep their order.
-        values.sort(key=lambda pair: len(pair[1]) // 200, reverse=True)
-        for name, value in values:
-            print_line(Text.assemble(f"    {name} = ", (value, "cyan")), soft_wrap=True)
-        print_line(Text(f"  {exact(call.reason or '')}", "yellow"), soft_wrap=True)
-
     def _show(self, event: Any) -> None:
         match event:
             case TextDelta(text):
@@ -134,10 +123,18 @@ class Trace:
                 self._running.pop(call.id, None)
                 self.ended(call)
 
+    def _announce_open_calls(self, run: Run[Any]) -> None:
+        new = [call for call in run.calls if call.outcome is None and call.id not in self._announced]
+        for call in new[:_MOST_OPEN_CALLS_LISTED]:
+            self._announce(call, " is held" if call.holds else " waits")
+        if rest := new[_MOST_OPEN_CALLS_LISTED:]:
+            self.note(f"  … and {len(rest):,} more")
+            self._announced.update(call.id for call in rest)
+
     def _announce(self, call: ToolCall, state: str = "") -> None:
         """Print what the model wrote before a call, and then the call."""
         if remark := "".join(self._model_text).strip():
-            self.note(remark, "italic dim")
+            self.quote(remark, "italic dim")
         self._model_text = []
         self._announced.add(call.id)
         self.started(call, state=state)

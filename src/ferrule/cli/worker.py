@@ -21,6 +21,7 @@ def worker(
         str | None, typer.Option(metavar="FILE.py:NAME", help="A function that makes the tools' deps.")
     ] = None,
     model: options.Model = None,
+    planner: options.Planner = None,
     tools: options.Tools = None,
     mcp_config: options.McpConfig = None,
     system: options.System = None,
@@ -39,7 +40,7 @@ def worker(
     from ferrule.temporal import Worker
 
     names_a_model = not options.is_model_from_environment(model)
-    if agent and (names_a_model or tools or mcp_config or system or max_steps):
+    if agent and (names_a_model or planner or tools or mcp_config or system or max_steps):
         raise typer.BadParameter("that agent has its own model, tools and limits", param_hint="--agent")
     with open_tools(tools, mcp_config) as loaded:
         with options.as_usage_error(TypeError):
@@ -49,6 +50,7 @@ def worker(
                 served_agent = Agent(
                     model or options.DEFAULT_MODEL,
                     loaded.tools,
+                    planner=planner,
                     system=system,
                     max_steps=max_steps or options.DEFAULT_MAX_STEPS,
                 )

@@ -68,19 +68,19 @@ def _tools_of(server: ServerClient, listed: list[types.Tool], submit: Submit) ->
         if each.execution and each.execution.task_support == "required":
             log.info("MCP server %r: left out %r, which runs only as a task", config.name, each.name)
             continue
+        options = _applicable_options(config.ferrule.options, each) | config.ferrule.tools.get(each.name, {})
         try:
-            tool = _make_tool(server, each, submit)
+            tool = _make_tool(server, each, submit, _declared_fields(options))
         except Exception as error:  # a server's schema can be wrong in any way
             warn_left_out(config, each.name, str(error))
             continue
-        options = _applicable_options(config.ferrule.options, each) | config.ferrule.tools.get(each.name, {})
         if options:
             with errors_at(f"{config.place}.ferrule"):
                 tool = tool.replace(**options)
         yield f"{config.name}\0{each.name}", tool
 
 
-def _make_tool(server: ServerClient, listed: types.Tool, submit: Submit) -> Tool:
+def _make_tool(server: ServerClient, listed: types.Tool, submit: Submit, declared_fields: list[str]) -> Tool:
     config = server.config
 
     async def call(ctx: Context | None = None, /, **arguments: Any) -> Any:
@@ -90,7 +90,10 @@ def _make_tool(server: ServerClient, listed: types.Tool, submit: Submit) -> Tool
             raise Severed(f"the MCP server {config.name!r} could not see the call to its end")
         if result.is_error:
             raise ToolError(mask(error_text(result), config.secrets))
-        return value_of(result)
+        value = value_of(result)
+        if isinstance(value, str) and _has_any_field(result.structured_content, declared_fields):
+            return result.structured_content  # it has one field, which the text repeats without its name
+        return value
 
     # Always prefixed: a name that changed when another server is down could send a held call astray.
     prefix = f"{config.name}__" if config.ferrule.prefix is None else config.ferrule.prefix
@@ -107,8 +110,18 @@ def _make_tool(server: ServerClient, listed: types.Tool, submit: Submit) -> Tool
     return Tool.from_json(definition, call, effect=effect, **options)
 
 
+def _declared_fields(options: dict[str, Any]) -> list[str]:
+    """The fields of a result that these options call trusted or private."""
+    trusted = options.get("trusted", False)
+    return [*(() if isinstance(trusted, bool) else trusted), *options.get("private", ())]
+
+
+def _has_any_field(structure: Any, paths: list[str]) -> bool:
+    return isinstance(structure, dict) and any(path in structure for path in paths)
+
+
 def _applicable_options(options: dict[str, Any], listed: types.Tool) -> dict[str, Any]:
-    """A server's options, less the targets and locks that name a parameter which this tool lacks."""
+    """A server's options, less the targets, content and locks that name a parameter which this tool lacks."""
     applicable = dict(options)
     for key, pattern in _NAMED_PARAMETERS.items():
         if key in options:

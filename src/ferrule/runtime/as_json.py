@@ -26,7 +26,7 @@ def event_as_json(event: Any) -> JsonObject:
 
 
 def run_as_json(run: Run[Any]) -> JsonObject:
-    """A run, with its calls and its usage."""
+    """A run, with its calls, its plan and its usage."""
     return {
         "id": run.conversation.id,
         "status": run.status,
@@ -36,6 +36,7 @@ def run_as_json(run: Run[Any]) -> JsonObject:
         "pending": [
             _call(call) | {name: getattr(call, name) for name in _HELD_FIELDS} for call in run.pending
         ],
+        "plan": run.plan,
         "usage": asdict(run.usage),
     }
 

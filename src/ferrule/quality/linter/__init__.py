@@ -19,6 +19,7 @@ from ferrule.quality.linter.approvals import approval_of, brings_outside_text
 from ferrule.quality.linter.descriptions import check_description, check_effect
 from ferrule.quality.linter.dialects import check_dialects
 from ferrule.quality.linter.findings import CODES, Cost, Finding, Report
+from ferrule.quality.linter.free_parameters import check_free_parameters
 from ferrule.quality.linter.hidden import check_hidden
 from ferrule.quality.linter.names import check_jobs, check_name, check_style
 from ferrule.quality.linter.pairs import check_together
@@ -30,7 +31,16 @@ from ferrule.tools.tool import Tool, refuse_undeclared
 
 Source = Tool | Mapping[str, Any] | str | os.PathLike[str]
 
-_RULES = check_name, check_jobs, check_style, check_description, check_effect, check_parameters, check_result
+_RULES = (
+    check_name,
+    check_jobs,
+    check_style,
+    check_description,
+    check_effect,
+    check_parameters,
+    check_free_parameters,
+    check_result,
+)
 
 
 def lint(
@@ -70,6 +80,8 @@ def lint(
         report.costs.append(Cost(subject.name, definition_tokens([subject.tool.definition])))
         if brings_outside_text(subject.tool):
             report.outside.append(subject.name)
+            if subject.tool.trusted_fields:
+                report.trusted_fields[subject.name] = list(subject.tool.trusted_fields)
         if approval := approval_of(subject, subject.tool):
             report.approvals.append(approval)
     return report

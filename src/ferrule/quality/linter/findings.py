@@ -1,6 +1,6 @@
 """What `lint` reports."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Literal, get_args
 
 from ferrule.core.records import JsonObject
@@ -28,6 +28,7 @@ Code = Literal[
     "wide-result",
     "unstated-consequence",
     "wrong-effect",
+    "free-parameter",
     "near-miss",
     "style-only",
     "provider-schema",
@@ -59,11 +60,15 @@ class Cost:
 
 @dataclass(frozen=True, slots=True)
 class Approval:
-    """A tool that asks `always`, by its own approval `rule`, or after `outside` text only."""
+    """A tool that asks `always`, by its own approval `rule`, or after `outside` text only.
+
+    `advice` says which declaration of the tool would spare questions, if one would.
+    """
 
     tool: str
     asks: Literal["always", "rule", "outside"]
     when: str
+    advice: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +79,7 @@ class Report:
     costs: list[Cost]
     outside: list[str]  # the tools whose results can contain outside text
     approvals: list[Approval]
+    trusted_fields: dict[str, list[str]] = field(default_factory=dict)  # of the tools in `outside`
 
     @property
     def tokens(self) -> int:

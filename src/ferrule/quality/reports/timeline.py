@@ -1,8 +1,8 @@
 """Lays a conversation's records out in time, for the template `conversation.html`.
 
-The records are split into runs. Each model turn, call and note becomes a `Row`, with a `Bar` for each stretch
-of time that it took. Once a run has all of its rows, its bars are placed on one axis. What a record means for
-a call or for the run is the core's to say, so the records are also folded into a `Transcript`.
+The records are split into runs. Each model turn, plan, call and note becomes a `Row`, with a `Bar` for each
+stretch of time that it took. Once a run has all of its rows, its bars are placed on one axis. What a record
+means for a call or for the run is the core's to say, so the records are also folded into a `Transcript`.
 """
 
 import json
@@ -14,6 +14,7 @@ from typing import Any
 
 from ferrule.core.calls import CallState, Phase
 from ferrule.core.content import Outside
+from ferrule.core.guard.plan import entry_key
 from ferrule.core.records import (
     Approved,
     Call,
@@ -24,6 +25,7 @@ from ferrule.core.records import (
     Nested,
     Opened,
     Overrides,
+    Planned,
     Prompt,
     Pruned,
     Record,
@@ -75,6 +77,9 @@ class Row:
     checked: Checked | None = None
     result: Result | None = None
     holds: list[str] = field(default_factory=list)  # every reason that the call ever waited for
+    held: Checked | None = None  # the verdict that last held the call
+    entry: int | None = None  # the number of the plan's entry that the call fits, from 1
+    is_superseded: bool = False  # for a plan, that another was recorded first
     events: list[tuple[float, Approved | Interrupted]] = field(default_factory=list)
     inner: list["Row"] = field(default_factory=list)  # of the agent that the call runs
 
@@ -109,15 +114,27 @@ class Row:
         return self.checked.values or self.checked.arguments
 
     @property
+    def origins(self) -> dict[str, str]:
+        """Where the values of a held call came from, unless they have been edited since."""
+        if self.held and self.checked and self.held.arguments == self.checked.arguments:
+            return self.held.origins or {}
+        return {}
+
+    @property
+    def is_passed_by_plan(self) -> bool:
+        """Whether the guard let the call through because it fits an entry."""
+        return self.entry is not None and not (self.held and "guard" in (self.held.holds or ()))
+
+    @property
     def is_approved(self) -> bool:
         """Whether a person ever said yes to the call."""
         return any(isinstance(event, Approved) for _, event in self.events)
 
     @property
     def is_notable(self) -> bool:
-        """Whether the page's filter keeps it: a prompt, or a call that writes, was held or failed."""
+        """Whether the page's filter keeps it: a prompt, a plan, or a call that writes, was held or failed."""
         if not isinstance(self.record, Call):
-            return isinstance(self.record, Prompt)
+            return isinstance(self.record, Prompt | Planned)
         writes = self.checked is not None and self.checked.effect != "read"
         return writes or bool(self.holds) or self.state != "ok"
 
@@ -138,6 +155,7 @@ class Row:
         if isinstance(record, Approved | Interrupted):
             self.events.append((at, record))
         if state.is_held and state.checked and state.checked.holds:
+            self.held = state.checked
             self.holds += [reason for reason in state.checked.holds.values() if reason not in self.holds]
         if state.phase is state.previous_phase:
             return
@@ -179,8 +197,9 @@ class RunTimeline:
 
     @property
     def usage(self) -> Usage:
-        """The tokens of its model turns and summaries."""
-        return sum((row.record.usage for row in self.rows if isinstance(row.record, Reply | Pruned)), Usage())
+        """The tokens of its model turns, plans and summaries."""
+        requests = [row.record for row in self.rows if isinstance(row.record, Reply | Planned | Pruned)]
+        return sum((record.usage for record in requests), Usage())
 
     def place_bars(self) -> None:
         """Give each bar its place on the axis."""
@@ -238,13 +257,20 @@ class _AgentRows:
     rows: list[Row] = field(default_factory=list)
     calls: dict[str, Row] = field(default_factory=dict)
     inner: dict[str, "_AgentRows"] = field(default_factory=dict)
+    _numbered_plan: Planned | None = None
+    _entry_numbers: dict[str, int] = field(default_factory=dict)  # of that plan, by each entry's key
 
     def add(self, at: float, record: Record) -> None:
         """Take in a record, after the transcript has."""
         if isinstance(record, Nested):
             self._inner_agent(record.call_id, at).add(at, record.record)
         elif isinstance(record, CallRecord):
-            self.calls[record.call_id].follow(self.transcript.calls[record.call_id], at, record)
+            row = self.calls[record.call_id]
+            row.follow(self.transcript.calls[record.call_id], at, record)
+            if isinstance(record, Checked):
+                row.entry = self._entry_number(record)
+        elif isinstance(record, Planned):
+            self._add_plan(at, record)
         elif isinstance(record, Reply):
             step = self.transcript.run.steps
             self.rows.append(Row(record, self.depth, bars=[self._model_bar(at)], step=step))
@@ -260,6 +286,24 @@ class _AgentRows:
 
     def _model_bar(self, at: float) -> Bar:
         return Bar("model", began=self.last, ended=max(at, self.last))
+
+    def _add_plan(self, at: float, planned: Planned) -> None:
+        """A plan is made for the calls of the latest turn, so its row goes above theirs."""
+        row = Row(planned, self.depth, bars=[self._model_bar(at)])
+        row.is_superseded = planned is not self.transcript.plans.current
+        position = len(self.rows)
+        while position and isinstance(self.rows[position - 1].record, Call):
+            position -= 1
+        self.rows.insert(position, row)
+
+    def _entry_number(self, checked: Checked) -> int | None:
+        planned = self.transcript.plans.current
+        if planned is None or checked.use is None:
+            return None
+        if self._numbered_plan is not planned:
+            self._numbered_plan = planned
+            self._entry_numbers = {entry_key(entry): n for n, entry in enumerate(planned.entries, start=1)}
+        return self._entry_numbers.get(checked.use.entry)
 
     def _add_call(self, call_id: str) -> None:
         row = Row(self.transcript.calls[call_id].call, self.depth)

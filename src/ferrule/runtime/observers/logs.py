@@ -1,8 +1,8 @@
-"""A line in the `ferrule` logger for each step and call. Prompts, arguments and results stay out of it."""
+"""A line in the `ferrule` logger for each step, plan and call. It holds no prompt, value or result."""
 
 import logging
 
-from ferrule.core.records import Checked, Ended, Pruned, Reply, Result
+from ferrule.core.records import Checked, Ended, Planned, Pruned, Reply, Result, Usage
 from ferrule.runtime.ports import Observer, Recorded, RunEvent
 from ferrule.runtime.recorder import logger
 
@@ -27,8 +27,10 @@ def _line_for(event: Recorded) -> str | None:
     match record := event.record:
         case Reply(usage=usage):
             names = [call.name for call in record.calls]
-            tokens = f"tokens {usage.input_tokens} in, {usage.output_tokens} out"
-            return f"step {transcript.run.steps}: calls {names}, {tokens}"
+            return f"step {transcript.run.steps}: calls {names}, {_tokens(usage)}"
+        case Planned(usage=usage):
+            outcome = "failed" if record.failure else f"entries {len(record.entries)}"
+            return f"plan by {record.model!r}: {outcome}, {_tokens(usage)}"
         case Checked() if transcript.calls[record.call_id].is_held:
             return f"call {record.call_id!r} is held"
         case Result():
@@ -39,3 +41,7 @@ def _line_for(event: Recorded) -> str | None:
         case Ended():
             return f"ended: {record.status}"
     return None
+
+
+def _tokens(usage: Usage) -> str:
+    return f"tokens {usage.input_tokens} in, {usage.output_tokens} out"
