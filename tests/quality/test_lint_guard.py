@@ -24,6 +24,7 @@ def free(name, schema, effect="write", **options):
     ("name", "schema", "kind"),
     [
         ("cc", {"type": "array", "items": TEXT}, "an address"),
+        ("shared_with", TEXT, "an address"),
         ("replyTo", TEXT, "an address"),
         ("callback_url", TEXT, "an address"),
         ("email_addresses", TEXT, "an address"),

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 import pytest
 from pydantic import BaseModel, Field
 
-from ferrule import tool
+from ferrule import Tool, tool
 from ferrule.quality import lint
 from ferrule.quality.linter.findings import CODES
 
@@ -132,7 +132,14 @@ CAUGHT = {
         define("get_booking", effect="write"),
         define("list_rooms", effect="irreversible"),
     ],
-    "free-parameter": [tool.write(lambda to, cc: None, name="send_mail", targets=["to"])],
+    "free-parameter": [
+        Tool.from_json(
+            define("update_booking", f"Change a booking. {WHEN}", {"properties": {"email": STRING}}),
+            print,
+            effect="write",
+            content=["email"],
+        )
+    ],
     "near-miss": [
         {"tools": [define(), define("fetch_booking")]},
         {"tools": [define(), define("get_invoice")]},

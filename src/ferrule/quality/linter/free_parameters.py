@@ -56,7 +56,7 @@ def check_free_parameters(subject: Subject) -> Iterator[Finding]:
         else:
             why = "it is not in targets=, so a plan may call it free"
             fix = f'Add "{parameter.path}" to targets=.'
-        reason = f"It looks like {kind}, but {why}. Outside text could then choose it unasked."
+        reason = f"It looks like {kind}, but {why}. The guard would let outside text choose it."
         yield Finding("free-parameter", reason, fix, parameter.path)
 
 
