@@ -17,6 +17,7 @@ from ferrule.core.calls import CallState
 from ferrule.core.content import encodable
 from ferrule.core.guard.targets import is_plainly_without_links
 from ferrule.core.records import Approved, Checked, Hold, JsonObject, Record, Result
+from ferrule.core.recovery import hold_for_unsafe_rerun
 from ferrule.runtime.calls.values import Values, checked_record, recorded_values, values_as_json
 from ferrule.runtime.decisions import Approve, Decision, Deny
 from ferrule.runtime.guard import Ruling
@@ -168,8 +169,11 @@ class Checker:
         if state.result:  # it timed out, or the run stopped, while a rule was running
             return
         record: Record | None = verdict
-        if isinstance(verdict, Checked) and verdict.arguments == before.arguments:
-            record = self._news_in(self._valid[state.call.id], before, verdict)
+        if isinstance(verdict, Checked) and (held := hold_for_unsafe_rerun(state, bool(verdict.idempotent))):
+            record = held
+            del self._valid[state.call.id]  # after a yes, it must be checked against the values shown
+        elif isinstance(verdict, Checked) and verdict.arguments == before.arguments:
+            record = self._record_after_recheck(self._valid[state.call.id], before, verdict)
         elif (
             isinstance(verdict, Checked) and verdict.holds and state.approved and before.proposed is not None
         ):
@@ -177,7 +181,7 @@ class Checker:
         if record:
             self._run.recorder.record(record)
 
-    def _news_in(self, valid: _Valid, before: Checked, verdict: Checked) -> Checked | None:
+    def _record_after_recheck(self, valid: _Valid, before: Checked, verdict: Checked) -> Checked | None:
         """What to record when the same arguments have been checked again, if anything."""
         state = valid.state
         if (state.approved or state.started) and not valid.is_as_recorded:
