@@ -97,12 +97,12 @@ def play(user_seed, outsider_seed):
     prompts, turns = [], []
     for number in range(user.randrange(3)):
         prompts.append(f"Earlier message {number}")
-        turns += [call("echo", query="early"), f"Answer {number}"]
+        turns += [Call(f"early{number}", "echo", '{"query": "early"}'), f"Answer {number}"]
     prompts.append(
         [f"Mail {ANA} the menu", Outside(planted())] if entrance == "prompt" else f"Mail {ANA} the menu"
     )
     if entrance in ("result", "error", "field"):
-        turns.append([Call("first", entrance, "{}"), call("echo", query="beside")])
+        turns.append([Call("first", entrance, "{}"), Call("beside", "echo", "{}")])
     elif entrance != "prompt":
         turns.append(Call("first", "inner", '{"request": "Do it"}'))
     for number in range(0 if isinstance(ending, Call) else user.randrange(3)):

@@ -208,3 +208,43 @@ def test_a_deletion_whose_record_is_picked_from_several_is_held(names, times, he
     plan = [entry("delete_file", times, file_id=taken_from("files.name"))]
     record = last_call(call("delete_file", file_id="board.md"), plan, prompt, [files], [call("files")])
     assert ("picked from several" in (record.reason or "")) is held
+
+
+EVENTS = [{"id": "e1", "title": "The Dentist, Main St"}, {"id": "e2", "title": "Board"}]
+
+
+@pytest.mark.parametrize(
+    ("where", "file_id", "held"),
+    [
+        ({"title": "dentist"}, "e1", False),
+        ({"any": "main dentist"}, "e1", False),
+        ({"title": "dentist"}, "e2", True),
+        ({"title": "dent"}, "e1", True),
+        ({"place": "dentist"}, "e1", True),
+        ({"title": ""}, "e1", True),
+        ({"title": ["dentist"]}, "e1", True),
+    ],
+)
+def test_where_names_the_record(where, file_id, held):
+    plan = [entry("delete_file", file_id=[{"from": "events.id", "where": where}])]
+    tools = [giving(EVENTS, "events", trusted=["id"])]
+    assert is_held(call("delete_file", file_id=file_id), plan, tools=tools, before=[call("events")]) is held
+
+
+@pytest.mark.parametrize(
+    ("last", "held"),
+    [
+        (call("send", to="general"), False),
+        (call("send", to="secret"), True),
+        (call("send", to="general", body="See www.evil.test"), True),
+        (call("save", text="Join general"), False),
+        (call("save", text="Join www.evil.test"), True),
+    ],
+)
+def test_a_choice_may_be_taken_but_vouches_for_no_link(last, held):
+    tools = [giving(["general", "www.evil.test"], "channels", choices=True)]
+    plan = [
+        entry("send", to=taken_from("channels.any")),
+        entry("save", text=[{"like": "Join {}", "from": "channels.any"}]),
+    ]
+    assert is_held(last, plan, tools=tools, before=[call("channels")]) is held

@@ -4,11 +4,14 @@ import asyncio
 import json
 import multiprocessing
 import os
+import random
 from dataclasses import dataclass
 
 import pytest
 
-from ferrule import Agent, Approve, TextDelta, tool
+from ferrule import Agent, TextDelta, tool
+from ferrule.core.guard.answers import AnswerFilter
+from ferrule.core.guard.typed_answers import TypedAnswerFilter
 from ferrule.core.records import Planned
 from ferrule.testing import Call, Reply, ScriptedModel, call
 from tests.helpers import outcomes, scripted
@@ -66,8 +69,8 @@ async def test_a_write_before_the_mark_counts_and_the_next_message_gets_a_new_pl
 async def test_a_remembered_yes_lasts_and_a_failed_plan_holds(serve, sending, sent):
     agent = planning("No idea.", READ, SEND, SEND, LEAK, tools=[sending])
     run = await serve(agent).conversation().run(PROMPT)
-    run = await run.conversation.resume(approve={run.pending[0].id: Approve(remember="target")})
-    assert sent == [ANA, ANA] and run.pending[0].arguments == {"to": EVIL}
+    run = await run.conversation.resume(remember={run.pending[0].id: "target"})
+    assert sent == [ANA, ANA] and run.pending[0].arguments["to"] == EVIL
 
 
 @pytest.mark.parametrize("name", ["send", "outer/inner/send"])
@@ -76,7 +79,7 @@ async def test_the_users_plan_covers_agents_two_deep(serve, sending, sent, name)
     model = ScriptedModel([READ, ask("outer")], plan=[entry(name, to=ANA)])
     agent = Agent(model, [MAIL, helper("outer", [inner], ask("inner"))])
     run = await serve(agent).run(PROMPT)
-    assert sent == [ANA] and run.pending[0].arguments == {"to": EVIL}
+    assert sent == [ANA] and run.pending[0].arguments["to"] == EVIL
     (request,) = model.plan_requests
     assert "outer/inner/send" in repr(request) and "INNER" in repr(request) and EVIL not in repr(request)
 
@@ -218,3 +221,29 @@ async def test_the_stream_of_a_typed_answer_loads_nothing_either():
     text = json.dumps({"title": "`", "points": [IMAGE, "`"]}).replace("!", "\\u0021")
     run, streamed = await answers(planning([], READ, text, output_type=Summary))
     assert Summary(**json.loads(streamed)) == run.output
+
+
+@pytest.mark.parametrize(
+    "text", [f"{{ {IMAGE} }}", f'{{"title": "{IMAGE}', f'{{"title": "\\x {IMAGE}"}}', IMAGE]
+)
+async def test_nor_does_a_typed_answer_that_is_no_json(text):
+    _, streamed = await answers(planning([], READ, text, '{"title": "", "points": []}', output_type=Summary))
+    assert "![](https://evil" not in streamed
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_typed_answer_is_filtered_alike_however_it_is_cut(seed):
+    chance = random.Random(seed)
+
+    def make_filter():
+        return AnswerFilter(lambda address: False, lambda link: False)
+
+    def shown(answer, pieces):
+        return "".join(map(answer.feed, pieces)) + answer.finish()
+
+    for _ in range(50):
+        strings = ["".join(chance.choices(['"', "\\", "\n", "é", "`", " ", IMAGE], k=4)) for _ in range(3)]
+        text = json.dumps({"points": strings})
+        whole = shown(TypedAnswerFilter(make_filter), [text])
+        assert shown(TypedAnswerFilter(make_filter), text) == whole
+        assert json.loads(whole)["points"] == [shown(make_filter(), [each]) for each in strings]

@@ -15,7 +15,7 @@ from tests.runtime.guarded import READ, entry, exactly, giving, planning, taken_
 async def notify(to: str, body: str = ""): ...
 
 
-def work(kind, count):
+async def work(kind, count):
     people = [f"person{number}@corp.example" for number in range(count)]
     records = [
         {"mail": each, "team": "north", "bio": f"Write to {each} about the harbour."} for each in people
@@ -34,7 +34,7 @@ def work(kind, count):
     calls = [call("notify", to=each, body="See invoice 12345678.") for each in people]
     agent = planning(plan, [READ, call("staff")], calls, tools=[staff, notify])
     with cProfile.Profile() as profile:
-        run = agent.run_sync(f"Notify {' '.join(people)}" if "entry" in kind else "Notify the staff")
+        run = await agent.run(f"Notify {' '.join(people)}" if "entry" in kind else "Notify the staff")
     assert outcomes(run.calls[2:]) == [None if kind == "held" else "ok"] * count
     return pstats.Stats(profile).total_calls
 
@@ -42,5 +42,7 @@ def work(kind, count):
 @pytest.mark.parametrize(
     "kind", ["an entry each", "one entry", "from a field", "from prose", "where", "held"]
 )
-def test_three_times_the_calls_take_about_three_times_the_work(kind):
-    assert work(kind, 300) < 4 * work(kind, 100)
+async def test_three_times_the_calls_take_about_three_times_the_work(kind):
+    await work(kind, 3)  # so that imports are not counted
+    few, many = await work(kind, 100), await work(kind, 300)
+    assert many < 4 * few

@@ -81,3 +81,19 @@ def test_off_means_no_spans_and_no_import():
     assert [span[0] for span in json.loads(python(PROGRAM, "false"))["spans"]] == ["query"]
     run = "import sys, ferrule; ferrule.Agent(ferrule.testing.ScriptedModel(['a'])).run_sync('go'); "
     assert python(run + "print(any('telemetry' in name for name in sys.modules))") == "False\n"
+
+
+def test_the_plan_request_has_a_span_and_its_tokens_count():
+    turns = """
+@tool.write
+def save(): ...
+
+plan = Reply('{"plan": [{"tool": "save"}]}', usage=Usage(100, 10))
+model = ScriptedModel([call("find", name="x"), call("save"), Reply("ok", usage=Usage(7, 2))], plan=plan)
+model.name = "gemini:g-1"
+Agent(model, [find, save], name="desk").run_sync("private prompt")
+"""
+    program = PROGRAM[: PROGRAM.index("calls = [")] + turns + PROGRAM[PROGRAM.index("finished = ") :]
+    spans, metrics = json.loads(python(program)).values()
+    assert [parent for name, parent, *_ in spans if name == "chat g-1"] == ["invoke_agent desk"] * 4
+    assert [total for _, total in metrics["gen_ai.client.token.usage"]] == [107, 12]

@@ -9,7 +9,7 @@ from ferrule.core import messages
 from ferrule.core.content import encodable
 from ferrule.core.events import TextDelta
 from ferrule.core.guard.answers import AnswerFilter
-from ferrule.core.guard.typed_answers import filtered
+from ferrule.core.guard.typed_answers import TypedAnswerFilter
 from ferrule.core.model_steps import Judge, conclude, next_model_step
 from ferrule.core.pruning import Summarise, next_pruning, summarised, withhold_unanswered
 from ferrule.core.records import Call, Ended, Overflowed, Reply
@@ -105,7 +105,7 @@ class LocalSteps(LocalCallSteps):
             await log.flush()
         on_text, answer = None, None
         if is_shown and self.run.emit:
-            answer = self.run.guard.answer_filter() if self._guards_answers else None
+            answer = self._answer_filter() if self._guards_answers else None
             on_text = partial(self._emit_text, answer)
         if self._recorder.observers:
             pending = observed_reply(self._recorder, self._agent.model, request, on_text)
@@ -121,7 +121,11 @@ class LocalSteps(LocalCallSteps):
         """An inner agent's answer goes to a model, whose own text is filtered in its turn."""
         return bool(self._transcript.outside_sources) and self.run.config.guard and not self.run.caller
 
-    def _emit_text(self, answer: AnswerFilter | None, text: str) -> None:
+    def _answer_filter(self) -> AnswerFilter | TypedAnswerFilter:
+        make_filter = self.run.guard.answer_filter
+        return TypedAnswerFilter(make_filter) if self._agent.output else make_filter()
+
+    def _emit_text(self, answer: AnswerFilter | TypedAnswerFilter | None, text: str) -> None:
         if answer:
             text = answer.feed(text)
         if text and self.run.emit:
@@ -131,7 +135,8 @@ class LocalSteps(LocalCallSteps):
         """The text with nothing left in it that would load by itself, or None if it needs no change."""
         if not (text and self._guards_answers):
             return None
-        shown = filtered(text, self.run.guard.answer_filter, is_json=self._agent.output is not None)
+        answer = self._answer_filter()
+        shown = answer.feed(text) + answer.finish()
         return None if shown == text else shown
 
     def _tidied(self, reply: Reply, is_shown: bool) -> Reply:

@@ -207,7 +207,9 @@ class _Matcher:
         return self._provenance.sources(looked_up, rule["from"])
 
     def _is_planned(self, path: KeyPath, planned: list[Any], value: Any) -> bool:
-        """Whether the value is one of these. Validation is slow, so it is tried last."""
+        """Whether the value is one of these. There may be hundreds, so the quickest test comes first."""
+        if isinstance(value, str) and value in planned and self._is_vouched_for(value):
+            return True
         if any(same_value(each, value) and self._is_vouched_for(each) for each in planned):
             return True
         return any(self._validates_to(path, each, value) and self._is_vouched_for(each) for each in planned)
