@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass
-from os.path import commonprefix
 
 import pytest
 
@@ -28,7 +27,8 @@ def test_it_extends_the_last_request_before_the_mark_byte_for_byte(serve, provid
     assert outcomes(run.calls) == ["ok"] * 4 and run.usage.requests == 5
     _, before_mark, after_mark, planning, last = mock.bodies
     assert planning.startswith(before_mark.rpartition(b'],"tool')[0] or before_mark[:-2])
-    assert b"read_mail" in commonprefix([planning, after_mark])[len(before_mark) - 100 :]
+    first_result_after_mark = after_mark.index(b"<data-", len(before_mark) - 100)
+    assert planning.startswith(after_mark[: after_mark.rindex(b"read_mail", 0, first_result_after_mark)])
     assert EVIL.encode() not in planning and b"different job" not in last
 
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ferrule import Agent, ModelError, Outside, TextDelta, Usage, tool
+from ferrule import ModelError, Outside, TextDelta, Usage, tool
 from ferrule.core.guard import spelling
 from ferrule.testing import Reply, ScriptedModel, call
 from tests.helpers import outcomes
@@ -23,9 +23,7 @@ from tests.runtime.guarded import (
     entry,
     giving,
     is_held,
-    last_call,
     planning,
-    taken_from,
 )
 
 SEND = call("send", to=ANA)

@@ -200,3 +200,14 @@ def test_yes_send_it_keeps_an_unused_entry_and_the_planner_sees_no_draft():
     request = agent.model.plan_requests[1]
     assert json.dumps(TO_ANA, separators=(",", ":")) in request.messages[-1].parts[0]
     assert "DRAFT" not in repr(request)
+
+
+@pytest.mark.parametrize("calls", [(READ, PAY, PAY), (PAY, READ, PAY)])
+def test_a_write_that_ran_before_its_hook_failed_keeps_its_use(calls):
+    async def hook(call, proceed):
+        result = await proceed()
+        if call.name == "pay":
+            raise ToolError("The audit log is full")
+        return result
+
+    assert asked_about([PAY_BO], *calls, hook=hook) == [2]

@@ -249,6 +249,12 @@ class Result:
     trusted_fields: tuple[str, ...] = ()
     private_fields: tuple[str, ...] = ()
     choice_fields: tuple[str, ...] = ()  # outside text that a plan may choose among; "" is all of it
+    took_effect: bool = False  # of an error: the write itself ran, and what came after it failed
+
+    @property
+    def had_no_effect(self) -> bool:
+        """Whether the call has surely changed nothing, so that making it again would not do it twice."""
+        return self.outcome not in ("ok", "unknown") and not self.took_effect
 
 
 @dataclass(frozen=True, slots=True)

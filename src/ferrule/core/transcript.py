@@ -292,7 +292,7 @@ class Transcript:
 
 def _frees_its_use(record: CallRecord) -> bool:
     if isinstance(record, Result):
-        return record.outcome not in ("ok", "unknown")
+        return record.had_no_effect
     return isinstance(record, Checked)
 
 

@@ -267,5 +267,5 @@ def _writes_so_far(transcript: Transcript) -> Iterator[tuple[tuple[str, ...], Ca
     for state in transcript.run.calls:
         if state.inner:
             yield from _writes_so_far(transcript.inner[state.call.id])
-        elif state.writes and (state.result is None or state.result.outcome in ("ok", "unknown")):
+        elif state.writes and not (state.result and state.result.had_no_effect):
             yield transcript.agents, state

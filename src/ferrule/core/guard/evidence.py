@@ -89,7 +89,7 @@ class Reading:
         return _scalars_in(parsed if nesting_depth(parsed) <= _MAX_JSON_DEPTH else self.text, ())
 
     def values_around(self, place: Place) -> Iterator[tuple[KeyPath, Any]]:
-        """The fields and values of the record that this place is in, and of the records that hold that one."""
+        """The fields and values of the record that this place is in, and of those that hold that one."""
         record = record_of(place)
         yield from self._by_record.get((record, True), ())
         for length in range(len(record)):

@@ -38,7 +38,7 @@ _SIZE_WORDS = frozenset({"n", "k", "limit", "count", "max", "top", "size", "page
 
 
 class Source(NamedTuple):
-    """Where a value stands that a plan may take. If it is not `trusted`, it is only one of a tool's choices."""
+    """Where a value stands that a plan may take. If not `trusted`, it is only one of a tool's choices."""
 
     reading: Reading
     place: Place

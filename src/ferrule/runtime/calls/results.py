@@ -89,6 +89,7 @@ class ResultWriter:
             trusted=self.tool.trusted,
             seconds=seconds,
             is_json=is_json,
+            took_effect=self.took_effect and outcome == "error",
             # In a string, an outsider could write what looks like a trusted field.
             trusted_fields=self.tool.trusted_fields if is_json else (),
             choice_fields=self.tool.choice_fields if is_json else (),
