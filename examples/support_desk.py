@@ -51,7 +51,7 @@ def get_order(ctx: Context[str], order_id: int) -> Order:
         return find(shop, order_id)
 
 
-@tool.irreversible(trusted=True, locks=["order:{order_id}"], targets=["order_id"], idempotent=True)
+@tool.irreversible(trusted=True, locks=["order:{order_id}"], targets=["order_id", "cents"], idempotent=True)
 def refund_order(ctx: Context[str], order_id: int, cents: Annotated[int, Field(gt=0)]) -> str:
     """Send money back to the customer's card. Use it when an item is damaged. Returns a confirmation.
 
