@@ -8,7 +8,7 @@ import logging
 import runpy
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import pytest
 
@@ -133,6 +133,9 @@ async def test_a_write_that_a_crash_cut_off_needs_a_new_yes(journal, pay, paymen
     crashed = subprocess.run(command, capture_output=True, text=True)
     assert (crashed.returncode, crashed.stdout) == (9, "5\n"), crashed.stderr
     chat = payer(pay, depth, journal=journal).conversation("one")
+    if depth == "own":
+        with pytest.raises(ValueError, match="is not a held call"):  # nobody has been asked that yet
+            await chat.resume(approve=[f"{chat.history[-1].call_id}#2"])
     (held,) = (await chat.resume()).pending
     assert held.holds == ("unknown",)
     first_id = held.id.removesuffix("#2")
@@ -200,8 +203,9 @@ async def test_no_write_runs_while_the_journal_cannot_save(journal, pay, payment
     with pytest.raises(JournalError, match="cannot write") as raised:
         await chat.resume(approve=[run.pending[0].id])
     obstacle.rmdir()
-    assert (await raised.value.conversation.resume()).status == "done"
     assert payments == []
+    assert (await raised.value.conversation.resume()).status == "done"
+    assert payments == [5]  # the yes was not lost
     assert len(journal.read("one")) == len(chat.history)
 
 
@@ -214,6 +218,46 @@ async def test_any_error_of_a_journal_is_a_journal_error(journal, pay, payments,
     with pytest.raises(JournalError, match="no space left"):
         await agent.run("Pay")
     assert not payments
+
+
+def test_a_journal_that_cannot_work_is_refused_at_once(journal_class, tmp_path):
+    class AsyncJournal(journal_class):
+        async def append(self, *arguments):
+            super().append(*arguments)
+
+    with pytest.raises(TypeError, match="append must not be async"):
+        Agent(ScriptedModel([]), journal=AsyncJournal(tmp_path))
+    del journal_class.was_deleted
+    with pytest.raises(TypeError, match="it lacks was_deleted"):
+        Agent(ScriptedModel([]), journal=journal_class(tmp_path))
+
+
+async def test_a_record_that_cannot_be_read_is_a_journal_error(journal, pay):
+    await payer(pay, journal=journal).conversation("one").run("Pay")
+    (stored,) = journal.folder.glob("*.json")
+    stored.write_text('[[1, "{"]]')
+    with pytest.raises(JournalError, match="cannot read 'one'"):
+        payer(pay, journal=journal).conversation("one")
+
+
+async def test_a_cancel_does_not_reach_a_commit_that_is_under_way(journal_class, tmp_path):
+    commit, has_begun = Future(), asyncio.Event()
+
+    class SlowJournal(journal_class):
+        def append(self, *arguments):
+            super().append(*arguments)
+            has_begun.set()
+            return commit
+
+    chat = Agent(ScriptedModel(["Hello."]), journal=SlowJournal(tmp_path)).conversation("one")
+    task = asyncio.create_task(chat.run("Hi"))
+    await has_begun.wait()
+    task.cancel()
+    await asyncio.sleep(0.01)
+    assert not commit.cancelled()
+    commit.set_result(None)
+    await asyncio.wait([task])
+    assert task.cancelled()
 
 
 async def test_a_write_waits_for_an_append_that_returns_a_future(journal_class, tmp_path):

@@ -21,7 +21,7 @@ class ToyJournal:
         return [(at, decode_record(line)) for at, line in self._lines[conversation_id][start:]]
 
     def append(self, conversation_id, start, records, status, title):
-        self._lines[conversation_id] += [(at, encode_record(record)) for at, record in records]
+        self._lines[conversation_id][start:] = [(at, encode_record(record)) for at, record in records]
 
     def was_deleted(self, conversation_id):
         return False

@@ -15,14 +15,15 @@ def clash(one, other):
     return (one.writes or other.writes) and share_a_name
 
 
-def by_the_rules(calls):
-    """The ids of the ready calls, and of the blocked ones."""
+def by_the_rules(calls, ended_before):
+    """The ids of the ready calls and of the blocked ones. A late call knows what `ended_before` it."""
     ready, blocked = set(), set()
     for position, state in enumerate(calls):
         if state.result or state.is_running:
             continue
         earlier = [other for other in calls[:position] if clash(state, other)]
-        has_failed = any(other.writes and other.result and other.result.outcome != "ok" for other in earlier)
+        unseen = [other for other in earlier if other not in ended_before.get(state.call.id, ())]
+        has_failed = any(other.writes and other.result and other.result.outcome != "ok" for other in unseen)
         if state.writes and has_failed:
             blocked.add(state.call.id)
         elif all(other.result for other in earlier):
@@ -62,17 +63,20 @@ def test_it_agrees_with_the_rules_after_every_record(late_calls):
         chance = random.Random(seed)
         transcript = begun(calling([f"c{number}" for number in range(chance.randint(1, 10))]))
         late = [Opened(Call(f"late{number}", "tool", "{}")) for number in range(late_calls)]
+        ended_before = {}
         for _ in range(10_000):
             turn = transcript.turn
             if turn is None:
                 break
             if not turn.unchecked:
-                ready, blocked = by_the_rules(turn.calls)
+                ready, blocked = by_the_rules(turn.calls, ended_before)
                 assert set(turn.ready) == ready, seed
                 # A blocked call may be found only when the call that it waits for has ended.
                 assert set(turn.blocked) <= blocked, seed
                 assert ready or turn.blocked or any(state.is_running for state in turn.open.values()), seed
             record = late.pop() if late and chance.random() < 0.1 else random_record(chance, turn)
+            if isinstance(record, Opened):
+                ended_before[record.call.id] = [state for state in turn.calls if state.result]
             if record:
                 transcript.append(record)
         assert transcript.turn is None, seed

@@ -62,7 +62,8 @@ class JournalLog:
         goal = self._saved + len(self._unsaved)
         while self._saved < goal:
             try:
-                await asyncio.wrap_future(self._commit or self._begin_commit())
+                # A cancel must not reach the commit, which may be stored all the same.
+                await asyncio.shield(asyncio.wrap_future(self._commit or self._begin_commit()))
             except JournalError:
                 raise
             except Exception as error:  # from a user's backend; a call must not take it for its tool's
@@ -140,12 +141,20 @@ class JournalLog:
 
     def _read_added(self) -> Sequence[TimedRecord]:
         """The last known record is read too, to see that this is still the same conversation."""
-        stored = self._journal.read(self._id, max(0, self._saved - 1))
+        try:
+            stored = self._journal.read(self._id, max(0, self._saved - 1))
+        except (ValueError, OSError) as error:  # from a user's backend
+            raise JournalError(f"cannot read {self._id!r} from {self._journal!r}: {error}") from error
         if not self._saved:
             return stored
         last_known = self.transcript.records[self._saved - 1]
-        if not stored or stored[0][0] != self._last_saved_at or not codec.same(stored[0][1], last_known):
+        if not stored or not codec.same(stored[0][1], last_known):
             raise JournalError(f"conversation {self._id!r} has been deleted from {self._journal!r}")
+        if stored[0][0] != self._last_saved_at:
+            raise JournalError(
+                f"conversation {self._id!r} has been deleted from {self._journal!r} and begun again, "
+                "or the journal does not keep the exact time of a record"
+            )
         return stored[1:]
 
     def _begin_commit(self) -> "Future[None]":

@@ -9,7 +9,7 @@ from ferrule.core import messages
 from ferrule.core.model_steps import Limits
 from ferrule.core.records import Effect
 from ferrule.core.request import Model
-from ferrule.journal.backend import JournalBackend
+from ferrule.journal.backend import JournalBackend, checked_backend
 from ferrule.providers import resolve
 from ferrule.providers.fallback import FallbackModel
 from ferrule.runtime.config import AgentConfig, CallConfig, Hook
@@ -248,12 +248,8 @@ def _checked_observers(observers: Iterable[Observer]) -> tuple[Observer, ...]:
 
 
 def _open_journal(journal: str | os.PathLike[str] | JournalBackend | None) -> JournalBackend | None:
-    if journal is None or isinstance(journal, JournalBackend):
-        return journal
     if not isinstance(journal, str | os.PathLike):
-        raise TypeError(
-            f"journal must be a path, a Journal or a JournalBackend, not {type(journal).__name__}"
-        )
+        return None if journal is None else checked_backend(journal)
     from ferrule.journal.journal import Journal
 
     return Journal(journal)

@@ -89,6 +89,8 @@ def _offer_number(decision_id: str) -> int:
 def _was_offered(owner: RunState, state: CallState, decision_id: str) -> bool:
     if decision_id != state.decision_id:
         return 0 < _offer_number(decision_id) <= state.approvals
+    if state.approvals and not (state.is_held or state.result):  # this is the id that it would get next
+        return False
     return state.reason is not None or _was_released(owner.recorder.transcript, state)
 
 

@@ -25,7 +25,7 @@ class Loop:
     max_seconds: float | None = None
     seconds_spent: float = 0.0  # of those, before this loop began
     keep_pace: Callable[[], Awaitable[None]] | None = None  # awaited before each step, for a stream's reader
-    drains_on_cancel: Callable[[], bool] = bool  # asked at a cancel: do started writes get to finish?
+    drains_on_cancel: Callable[[], bool] = lambda: False  # at a cancel, do started writes get to finish?
 
     async def run(self) -> None:
         """However this returns, no call that it launched is left running without a result."""
@@ -33,16 +33,20 @@ class Loop:
         runner = CallRunner(recorder, self.steps)
         time_limit = TimeLimit()
         timer = self._start_timer(runner, time_limit)
-        failure = None
+        failure: BaseException | None = None
         if recorder.observers:
             recorder.notify(RunStarted(recorder.conversation_id, recorder.transcript))
         try:
             await self._take_steps(runner, time_limit)
         except GeneratorExit:  # Python is closing this coroutine, which may await nothing more
             raise
+        except JournalError as error:  # the run can be resumed, so held and waiting calls stay open
+            failure = error
+            await runner.stop(let_writes_finish=True, close_the_rest=False)
+            raise
         except BaseException as error:
             failure = error
-            await runner.stop(let_writes_finish=self.drains_on_cancel() or isinstance(error, JournalError))
+            await runner.stop(let_writes_finish=self.drains_on_cancel(), close_the_rest=True)
             raise
         finally:
             if timer:

@@ -204,8 +204,8 @@ class CallRunner:
         for running in list(self._running.values()):
             running.abort(messages.STOPPED, messages.CANCELLED)
 
-    async def stop(self, let_writes_finish: bool) -> None:
-        """After a cancel or a failure, give every open call its result."""
+    async def stop(self, let_writes_finish: bool, close_the_rest: bool) -> None:
+        """After a cancel or a failure, give each launched call its result, and if asked every open one."""
         tasks = [running.task for running in self._running.values()]
         self._stop_consulting()
         try:
@@ -215,7 +215,8 @@ class CallRunner:
                     await self.wait()
         finally:
             self.abort()
-            self._recorder.abort_open_calls(messages.STOPPED, messages.CANCELLED)
+            if close_the_rest:
+                self._recorder.abort_open_calls(messages.STOPPED, messages.CANCELLED)
         if tasks:
             await asyncio.wait(tasks, timeout=_UNWIND_SECONDS)
 
@@ -223,7 +224,9 @@ class CallRunner:
         state = running.state
         if self._running.get(state.call.id) is running:
             del self._running[state.call.id]
-            has_paused_inside = state.inner and not state.is_held and waits_for_a_person(self.transcript, state)
+            has_paused_inside = (
+                state.inner and not state.is_held and waits_for_a_person(self.transcript, state)
+            )
             if not has_paused_inside:
                 self.launched.discard(state.call.id)  # if it has no result, the core will offer it again
         if crash:
