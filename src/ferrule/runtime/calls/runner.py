@@ -206,8 +206,8 @@ class CallRunner:
         for running in list(self._running.values()):
             running.abort(messages.STOPPED, messages.CANCELLED)
 
-    async def stop(self, let_writes_finish: bool) -> None:
-        """After a cancel or a failure, give every open call its result."""
+    async def stop(self, let_writes_finish: bool, close_the_rest: bool) -> None:
+        """After a cancel or a failure, give each launched call its result, and if asked every open one."""
         tasks = [running.task for running in self._running.values()]
         self._stop_consulting()
         try:
@@ -217,7 +217,8 @@ class CallRunner:
                     await self.wait()
         finally:
             self.abort()
-            self._recorder.abort_open_calls(messages.STOPPED, messages.CANCELLED)
+            if close_the_rest:
+                self._recorder.abort_open_calls(messages.STOPPED, messages.CANCELLED)
         if tasks:
             await asyncio.wait(tasks, timeout=_UNWIND_SECONDS)
 
