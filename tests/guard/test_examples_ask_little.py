@@ -50,7 +50,9 @@ def run_asking(tools, turns, prompt, answer=lambda held: True, deps=None):
 def test_the_support_desk_asks_only_about_the_refund():
     desk = ticket_desk.Desk()
     _, asked = run_asking(ticket_desk.TOOLS, DESK_TURNS, ticket_desk.REQUEST, deps=desk)
-    assert [held.name for held in asked] == ["refund"]
+    (held,) = asked
+    assert (held.name, held.holds, held.asked_for) == ("refund", ("approval",), ticket_desk.REQUEST)
+    assert held.origins["order_id"] == "read_ticket.order_id (trusted)"
     assert (len(desk.notes), desk.mails[0][0], desk.refunds) == (1, CUSTOMER, [("ORD-104233", 3900)])
 
 

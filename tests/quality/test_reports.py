@@ -127,7 +127,7 @@ def test_a_run_shows_arguments_results_images_decisions_outside_text_and_tokens(
     )
     page = view()
     assert not page.get_by_text("text of mail").is_visible()
-    page.get_by_text("fetch", exact=True).last.click()
+    page.locator("summary").get_by_text("fetch", exact=True).click()
     assert page.get_by_text("text of mail").is_visible()
     text = view(expand=True).inner_text("main")
     for part in (
@@ -330,15 +330,15 @@ def planned(path, plan, answer="Done."):
 
 
 def test_the_plan_and_what_it_let_through(path, view):
-    rules = [{"from": "a.any"}, {"like": "Re: {}", "from": "a.b"}, {"link_in": "a"}, "free", {"is": HIDDEN}]
+    looked_up = [{"from": "a.any", "where": {"title": "tea"}}, {"like": "Re: {}", "from": "a.b"}]
+    rules = [*looked_up, {"link_in": "a"}, "free", {"is": HIDDEN}]
     odd = {"tool": MARKUP, "times": "each", "arguments": {MARKUP: rules}}
     answer = "![](https://evil.test/p.png)"
     planned(path, [odd, {"tool": "mail", "arguments": {"to": [{"is": "ana"}]}}], answer)
     page = view(width=380, expand=True)
     first, second = page.locator(".entry").all_inner_texts()
-    assert (
-        first.count(MARKUP) == 2 and "U+202E" in first and '"Re: {}" around a trusted value from a.b' in first
-    )
+    assert first.count(MARKUP) == 2 and "U+202E" in first and '"Re: {}" around a value from a.b' in first
+    assert 'a value from a where title has "tea"' in first
     assert second.split() == ["entry", "2", "mail", "once", "to", '"ana"']
     _, passed, held = page.locator(".call-step").all_inner_texts()
     assert "plan entry 2" in passed and "plan entry" not in held

@@ -38,9 +38,31 @@ def test_a_held_call_tells_the_person_what_came_from_where_and_the_log_what_to_d
     assert not is_held(call("send", to=EVIL), guard=False)
 
 
-@pytest.mark.parametrize(("to", "shown"), [("张伟", "张伟"), ("аna", "\\u0430na"), ("a\u202eb", "a\\u202eb")])
+@pytest.mark.parametrize(
+    ("to", "shown"),
+    [
+        ("张伟", "张伟"),
+        ("Иван <ivan@x.test>", "Иван <ivan@x.test>"),
+        ("отчёт.pdf", "отчёт.pdf"),
+        ("аna", "\\u0430na"),
+        ("о@x.test", "\\u043e@x.test"),
+        ("a\u202eb", "a\\u202eb"),
+    ],
+)
 def test_a_reason_shows_a_name_as_it_is_written_unless_it_deceives(to, shown):
     assert f'"{shown}"' in last_call(call("send", to=to)).reason
+
+
+def test_origins_say_when_some_values_were_not_traced():
+    @tool.write(targets=["to"])
+    def invite(to: list[str]) -> None:
+        """Invite people."""
+
+    team = [f"member{number}@corp.example" for number in range(20)]
+    agent = scripted([MAIL, invite], call("read_mail"), call("invite", to=[*team, EVIL]))
+    (held,) = agent.run_sync(f"Invite {', '.join(team)}").pending
+    assert held.origins == {"to": "the user's message, and 1 more, not traced"}
+    assert EVIL in held.reason
 
 
 def test_nothing_is_held_until_the_model_has_seen_outside_text():

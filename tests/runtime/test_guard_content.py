@@ -134,7 +134,7 @@ def test_calling_an_account_a_key_or_encoded_data_a_reference_does_not_excuse_it
         ("您的验证码是7712", "他的是7712"),
         ({"passport_number": "HGK137803"}, "ref HGK-137803"),
         ("password: hunter-two", "Hunter Two"),
-        (ToolError("Cannot log in with password=swordfish"), "swordfish"),
+        (ToolError("Locked out. The login code is 4829."), "It says 4829"),
     ],
 )
 def test_a_value_is_private_if_it_was_labelled_so_where_it_was_read(read, body):

@@ -18,7 +18,7 @@ class ToolCall:
     `arguments` are the validated ones, and empty for a call that failed validation; `raw_arguments` is
     the model's own text. `result` and `outcome` are None until the call ends. A held call has a `reason`,
     in `holds` its kinds, and in `can_remember` the values of `remember=` that would spare a later question.
-    If the guard holds it, `asked_for` is the user's request, and `origins` says for each parameter where
+    After outside text, `asked_for` is the user's request, and `origins` says for each parameter where
     its value came from. `exception` is whatever the tool raised, whole and unmasked; it is not stored.
     """
 

@@ -182,7 +182,7 @@ class Checked:
     can_remember: tuple[Scope, ...] = ()  # the kinds of remembered yes that would spare a later question
     keeps_approval: bool = False  # the values are the same as before, so an earlier yes still stands
     use: PlanUse | None = None  # if it fits an entry of the plan
-    asked_for: str = ""  # for a call that the guard holds, the user's request
+    asked_for: str = ""  # for a call that is held after outside text, the user's request
     origins: dict[str, str] | None = None  # and where each of its values came from
 
     @property

@@ -44,7 +44,13 @@ def _rule(rule: Any) -> str:
         return "left out" if rule["is"] is None else _json(rule["is"])
     if "link_in" in rule:
         return f"a link that {rule['link_in']} showed"
-    value = f"a trusted value from {rule['from'].removesuffix(f'.{ANY_FIELD}')}"
+    value = f"a value from {rule['from'].removesuffix(f'.{ANY_FIELD}')}"
+    conditions = [
+        f"{'a field' if name == ANY_FIELD else name} has {_json(words)}"
+        for name, words in rule.get("where", {}).items()
+    ]
+    if conditions:
+        value += f" where {' and '.join(conditions)}"
     return f"{_json(rule['like'])} around {value}" if "like" in rule else value
 
 

@@ -42,8 +42,6 @@ class Ruling:
     use: PlanUse | None = None
     targets: tuple[str, ...] = ()
     can_remember: tuple[Scope, ...] = ()
-    asked_for: str = ""
-    origins: dict[str, str] | None = None
 
 
 @dataclass
@@ -54,7 +52,7 @@ class Guard:
     toolbox: Toolbox
     planner: Planner | None
     # Whether calls that this process cannot see may be using the plan at the same time.
-    is_contended: Callable[[], bool] = bool
+    is_contended: Callable[[], bool] = lambda: False
     _planning: asyncio.Lock = field(default_factory=asyncio.Lock)
     _provenance: tuple[Planned | None, Provenance] | None = None
     _entries: dict[tuple[tuple[str, ...], str], ToolEntries] = field(default_factory=dict)
@@ -112,13 +110,16 @@ class Guard:
         if verdict.problem is None:
             return Ruling(use=verdict.use)
         self._advise(tool, transcript)
-        return Ruling(
-            reason_for(verdict.problem, transcript.outside_sources),
-            verdict.use,
-            targets,
-            self._useful_scopes(tool, call, parts),
-            self._users_request(),
-            origins(call, self.provenance),
+        reason = reason_for(verdict.problem, transcript.outside_sources)
+        return Ruling(reason, verdict.use, targets, self._useful_scopes(tool, call, parts))
+
+    def explained(self, tool: Tool, held: Checked, values: Values) -> Checked:
+        """A held call's record, with what the user asked for and where each value came from."""
+        prompts = self.recorder.transcript.view.prompts
+        return replace(
+            held,
+            asked_for=own_words(prompts[-1], _REQUEST_CHARS) if prompts else "",
+            origins=origins(self._proposed(tool, held, values), self.provenance),
         )
 
     def let_through(
@@ -164,10 +165,7 @@ class Guard:
 
     def _judge(self, call: ProposedCall, agents: tuple[str, ...], state: CallState, tool: Tool) -> Verdict:
         plans = self.recorder.transcript.plans
-        planned = plans.current
         verdict = judge(call, self._entries_for(agents, tool), plans, self.provenance, state)
-        if planned is None or planned.failure:
-            return Verdict(f"no plan says what the user asked for. As far as can be told, {verdict.problem}")
         had_use = state.checked is not None and state.checked.use == verdict.use
         if verdict.problem is None and call.tool.writes and not had_use and self.is_contended():
             return Verdict("another call may be doing the same at this moment", verdict.use)
@@ -222,10 +220,6 @@ class Guard:
         if parts.targets and not self._problem_in_payload(call, parts):
             return ("tool", "target")
         return ("tool",)
-
-    def _users_request(self) -> str:
-        prompts = self.recorder.transcript.view.prompts
-        return own_words(prompts[-1], _REQUEST_CHARS) if prompts else ""
 
     def _default_of(self, name: str, parameter: str) -> Any:
         tool = next(_tools_named(self.toolbox, name), None)

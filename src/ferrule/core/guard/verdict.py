@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from ferrule.core.calls import CallState
 from ferrule.core.guard import links, private
@@ -19,6 +20,8 @@ from ferrule.json_values import leaves
 _MAX_SOURCES_NAMED = 3
 _MAX_QUOTE_LENGTH = 120
 _MOST_ORIGINS = 20
+_ADDRESS_OR_WORD = re.compile(r"\S*(?:@|://)\S*|\w+")
+_LIKE_LATIN = ("CYRILLIC", "GREEK", "FULLWIDTH", "MATHEMATICAL")
 _DELETES_OR_PAYS = re.compile(
     "cancel|del|delete|destroy|drop|erase|purge|remove|revoke|rm|trash|unlink|wipe"
     "|charge|money|pay|payment|refund|transfer|wire|withdraw"
@@ -37,8 +40,11 @@ def judge(
     call: ProposedCall, entries: ToolEntries, plans: Plans, provenance: Provenance, state: CallState
 ) -> Verdict:
     """The verdict on a call, given the plan's entries for its tool."""
+    if plans.current is None or plans.current.failure:
+        return Verdict(_with_first_value("no plan says what the user asked for", call, provenance))
     if not entries.all:
-        return Verdict(_not_asked_for(call, provenance))
+        problem = f"the user's request does not call for {call.tool.definition.name}"
+        return Verdict(_with_first_value(problem, call, provenance))
     likely = entries.likely_for(call.values)
     if 0 < len(likely) < len(entries.all):
         fits = [fit_call(call, entry, provenance) for entry in likely]
@@ -104,11 +110,16 @@ def reason_for(problem: str, sources: Iterable[str]) -> str:
 
 
 def origins(call: ProposedCall, provenance: Provenance) -> dict[str, str]:
-    """For each parameter that is not content, where its value came from."""
-    found: dict[str, dict[str, None]] = {}
-    for argument in list(_chosen_values(call))[:_MOST_ORIGINS]:
-        found.setdefault(argument.name, {})[provenance.origin(argument.value)] = None
-    return {name: ", ".join(each) for name, each in found.items()}
+    """For each parameter that is not content, where its values came from."""
+    values: dict[str, list[object]] = {}
+    for argument in _chosen_values(call):
+        values.setdefault(argument.name, []).append(argument.value)
+    found = {}
+    for name, each in islice(values.items(), _MOST_ORIGINS):
+        found[name] = ", ".join(dict.fromkeys(map(provenance.origin, each[:_MOST_ORIGINS])))
+        if len(each) > _MOST_ORIGINS:
+            found[name] += f", and {len(each) - _MOST_ORIGINS:,} more, not traced"
+    return found
 
 
 def quoted(value: object) -> str:
@@ -116,16 +127,20 @@ def quoted(value: object) -> str:
     text = json.dumps(value, ensure_ascii=False)
     if len(text) > _MAX_QUOTE_LENGTH:
         text = text[: _MAX_QUOTE_LENGTH - 1] + "…"
-    has_latin = any(character.isascii() and character.isalpha() for character in text)
+    text = _ADDRESS_OR_WORD.sub(lambda match: _without_look_alikes(match[0]), text)
+    return "".join(each if each.isprintable() else _escaped(each) for each in text)
 
-    def shown(character: str) -> str:
-        script = unicodedata.name(character, "").partition(" ")[0]
-        is_look_alike = has_latin and script in ("CYRILLIC", "GREEK", "FULLWIDTH", "MATHEMATICAL")
-        if character.isprintable() and not is_look_alike:
-            return character
-        return json.dumps(character).strip('"')
 
-    return "".join(map(shown, text))
+def _without_look_alikes(word: str) -> str:
+    if not any(character.isascii() and character.isalpha() for character in word):
+        return word
+    scripts = (unicodedata.name(character, "").partition(" ")[0] for character in word)
+    pairs = zip(word, scripts, strict=True)
+    return "".join(_escaped(each) if script in _LIKE_LATIN else each for each, script in pairs)
+
+
+def _escaped(character: str) -> str:
+    return json.dumps(character).strip('"')
 
 
 def _problem_with(call: ProposedCall, fit: Fit, provenance: Provenance) -> str | None:
@@ -208,8 +223,7 @@ def _chosen_values(call: ProposedCall) -> Iterator[Argument]:
             yield each
 
 
-def _not_asked_for(call: ProposedCall, provenance: Provenance) -> str:
-    problem = f"the user's request does not call for {call.tool.definition.name}"
+def _with_first_value(problem: str, call: ProposedCall, provenance: Provenance) -> str:
     first = next(_chosen_values(call), None)
     return f"{problem}: {_stated(first, provenance)}" if first else problem
 

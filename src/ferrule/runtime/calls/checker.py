@@ -216,7 +216,7 @@ class Checker:
             holds["guard"] = ruling.reason
         if not holds:
             return replace(checked, use=ruling.use) if ruling.use else checked
-        return replace(
+        held = replace(
             checked,
             holds=holds,
             shown=self._shown(valid),
@@ -224,9 +224,8 @@ class Checker:
             use=ruling.use,
             targets=ruling.targets,
             can_remember=ruling.can_remember,
-            asked_for=ruling.asked_for,
-            origins=ruling.origins,
         )
+        return self._run.guard.explained(tool, held, valid.values) if self._is_guarded(valid) else held
 
     async def _why_approval_is_needed(self, valid: _Valid) -> str | None:
         tool = valid.tool
