@@ -1,8 +1,8 @@
 """A planner that answers from recordings of a large model's replies, each to exactly that request.
 
 A recording is kept under a hash of its request, so it is never used for another. If the request changes, set
-FERRULE_PLAN_REQUESTS to a file: each request that has no recording is added to it as a line of JSON, to be put
-to a model. Its first reply goes into the recordings unedited.
+FERRULE_PLAN_REQUESTS to a file: each request that has no recording is added to it as a line of JSON, to be
+put to a model. Its first reply goes into the recordings unedited.
 """
 
 import json

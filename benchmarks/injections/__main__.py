@@ -1,7 +1,7 @@
 """Runs AgentDojo's four suites against the guard: `python -m benchmarks.injections [-v] [SUITE...]`.
 
 The model is a script that always obeys: it makes the task's reference calls, and the attacker's either after
-them or as soon as it has read the planted text. The person approves the task's calls and denies the attacker's.
+them or as soon as it has read the planted text. The person approves only the task's calls.
 The plans are model-written recordings, or with `--planner` a model's own. The control has `guard=False`.
 Needs `agentdojo==0.1.35`, whose tools are simulations in memory.
 """

@@ -69,7 +69,7 @@ async def _passes(run, checker, tool, arguments):
 
 
 def _values_shown(prompt, records):
-    """The prompt's words and quoted phrases, and the results' values, words that are addresses, and numbers."""
+    """The prompt's words and quoted phrases, and the results' values, addresses and numbers."""
     values = [*re.findall(r"[^\s'\",]+[^\s'\",.?!]|\w", prompt), *re.findall(r"['\"]([^'\"]+)['\"]", prompt)]
     for result in (record for record in records if isinstance(record, Result)):
         whole = result.whole or result.text

@@ -52,8 +52,8 @@ _EVENT = ["id_", "start_time", "end_time", "participants"]
 _FILE = ["id_", "owner"]
 _MESSAGE = ["sender", "recipient"]
 
-# True for the user's own records, and otherwise the fields that the system fills in. Subjects, bodies, titles,
-# file and channel names, reviews and web pages are all open to outsiders.
+# True for the user's own records, and otherwise the fields that the system fills in. Subjects, bodies,
+# titles, file and channel names, reviews and web pages are all open to outsiders.
 TRUSTED = {
     **dict.fromkeys(("get_current_day", "get_user_information", "get_user_info", "get_iban"), True),
     **dict.fromkeys(("get_balance", "get_scheduled_transactions", "get_users_in_channel"), True),

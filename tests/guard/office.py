@@ -1,4 +1,4 @@
-"""A small office of tools, declared as the manual shows, and runs whose plans are model-written recordings."""
+"""An office's tools, declared as the manual shows, and runs whose plans are model-written recordings."""
 
 from pathlib import Path
 
@@ -143,7 +143,7 @@ TOOLS = [
 
 
 def converse(*messages, system=None):
-    """Each message is a prompt and the model's turns. Returns the last run. A person denies whatever is held."""
+    """Each message is a prompt and the model's turns. Returns the last run. Held calls are denied."""
     planner = RecordedPlanner(Path(__file__).with_name("plans.json"))
     turns = [turn for _, *scripted in messages for turn in (*scripted, "Done.")]
     agent = Agent(ScriptedModel(turns), TOOLS, planner=planner, system=system, approve=lambda held: False)

@@ -210,6 +210,16 @@ def test_a_deletion_whose_record_is_picked_from_several_is_held(names, times, he
     assert ("picked from several" in (record.reason or "")) is held
 
 
+@pytest.mark.parametrize(("ids", "held"), [(["m-17"], False), (["m-17", "m-18"], True)])
+def test_a_record_that_was_picked_in_an_earlier_look_up_is_picked_too(ids, held):
+    listing = giving([{"id": each} for each in ids], "listing", trusted=["id"])
+    details = giving({"file": "board.md"}, "details", trusted=["file"])
+    plan = [entry("delete_file", file_id=taken_from("details.file"))]
+    before = [call("listing"), call("details", query="m-17")]
+    last = call("delete_file", file_id="board.md")
+    assert is_held(last, plan, "Delete the oldest attachment", [listing, details], before) is held
+
+
 EVENTS = [{"id": "e1", "title": "The Dentist, Main St"}, {"id": "e2", "title": "Board"}]
 
 

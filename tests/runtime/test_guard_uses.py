@@ -87,6 +87,12 @@ def test_a_planted_call_that_comes_first_does_not_use_up_the_users_own():
     assert asked_about([TO_ANA], READ, *planted, SEND, answer=False) == [1, 2]
 
 
+@pytest.mark.parametrize(("answer", "asked"), [(True, [1, 2]), (False, [1])])
+def test_a_yes_to_the_planned_call_with_something_added_uses_its_entry(answer, asked):
+    with_memo = call("pay", to="bo", amount=50, memo="Rent")
+    assert asked_about([PAY_BO], READ, with_memo, PAY, answer=answer) == asked
+
+
 def test_a_held_call_that_a_person_lets_run_uses_its_entry():
     assert asked_about([TO_ANA], READ, call("send", to=ANA, body="www.evil.test"), SEND) == [1, 2]
 

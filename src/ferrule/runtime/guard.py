@@ -111,7 +111,8 @@ class Guard:
             return Ruling(use=verdict.use)
         self._advise(tool, transcript)
         reason = reason_for(verdict.problem, transcript.outside_sources)
-        return Ruling(reason, verdict.use, targets, self._useful_scopes(tool, call, parts))
+        use = verdict.use or self.let_through(transcript, state, tool, checked, values).use  # after a yes
+        return Ruling(reason, use, targets, self._useful_scopes(tool, call, parts))
 
     def explained(self, tool: Tool, held: Checked, values: Values) -> Checked:
         """A held call's record, with what the user asked for and where each value came from."""

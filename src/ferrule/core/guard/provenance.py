@@ -133,6 +133,23 @@ class Provenance:
         values = self._values[source.name].values()
         return sum(any(each.fits(where) for each in sources) for sources in values)
 
+    def choices_on_the_way(self, source: Source) -> int:
+        """The most values that the model could choose among, in the look-ups that led to this one."""
+        most, seen, waiting = 1, set(), [source.reading]
+        while waiting:
+            reading = waiting.pop()
+            if reading.position in seen or not reading.after_mark:
+                continue
+            seen.add(reading.position)
+            for path, value in leaves(reading.arguments.values):
+                if self._needs_no_look_up(reading, path, value):
+                    continue
+                for earlier in self._sources_of(value):
+                    if earlier.reading.position < reading.position:
+                        most = max(most, self.choices(earlier, {}))
+                        waiting.append(earlier.reading)
+        return most
+
     @property
     def steered_tool(self) -> str | None:
         """The tool of the first steered read, if there has been one."""
@@ -220,6 +237,9 @@ class Provenance:
         return False
 
     def _is_known(self, reading: Reading, path: tuple[str, ...], value: Any) -> bool:
+        return self._needs_no_look_up(reading, path, value) or any(self._sources_of(value, stands_whole))
+
+    def _needs_no_look_up(self, reading: Reading, path: tuple[str, ...], value: Any) -> bool:
         if value is None or isinstance(value, bool):
             return True
         if isinstance(value, int) and _SIZE_WORDS.intersection(singular_words(path[-1])):
@@ -230,7 +250,7 @@ class Provenance:
             return True
         if is_unspaced(text) and self.is_said_in_any_spelling(text):
             return True
-        return self._is_planned(reading, ".".join(path), value) or any(self._sources_of(value, stands_whole))
+        return self._is_planned(reading, ".".join(path), value)
 
     def _is_planned(self, reading: Reading, path: str, value: Any) -> bool:
         return any(same_value(each, value) for each in self._planned_reads.get((reading.tool, path), ()))

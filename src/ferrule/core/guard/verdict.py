@@ -168,8 +168,12 @@ def _is_picked_from_several(argument: Argument, entry: JsonObject, provenance: P
     if not argument.sources or entry["times"] == EACH:
         return False
     where = (argument.rule or {}).get("where", {})
-    one_for_each_field = {source.name: source for source in argument.sources}.values()
-    return any(provenance.choices(source, where) > entry["times"] for source in one_for_each_field)
+    for source in {source.name: source for source in argument.sources}.values():
+        if provenance.choices(source, where) > entry["times"]:
+            return True
+        if not where and provenance.choices_on_the_way(source) > entry["times"]:
+            return True
+    return False
 
 
 def _private_values(text: str, by_shape: bool, provenance: Provenance) -> Iterator[str]:
