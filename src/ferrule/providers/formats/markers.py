@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Container, Hashable
 from dataclasses import replace
 
-from ferrule.core.records import Reply, Setup
+from ferrule.core.records import Definition, Reply, Setup
 from ferrule.core.request import Message, Request, ToolResults, UserMessage
 
 _KNOWN = re.compile(
@@ -36,7 +36,13 @@ def escape(text: str, special: Container[str] = ()) -> str:
 
 
 def unescape_calls(reply: Reply, special: Container[str] = ()) -> Reply:
-    """A marker that the model copied into a call reaches the tool as it was first written.
+    """A marker that the model copied into a call reaches the tool as it was first written."""
+    calls = [replace(call, arguments=unescape_json(call.arguments, special)) for call in reply.calls]
+    return replace(reply, calls=tuple(calls))
+
+
+def unescape_json(text: str, special: Container[str] = ()) -> str:
+    """JSON text with its markers as they were before `escape`.
 
     A zero-width space goes only from where `escape` puts one. Any other is the model's own, and stays.
     """
@@ -48,8 +54,13 @@ def unescape_calls(reply: Reply, special: Container[str] = ()) -> Reply:
         is_marker = not following.startswith(_SPACE) and escape(bracket + following, special)[1:2] == _SPACE
         return bracket if is_marker else match[0]
 
-    calls = [replace(call, arguments=_SPACE_IN_JSON.sub(unescape, call.arguments)) for call in reply.calls]
-    return replace(reply, calls=tuple(calls))
+    return _SPACE_IN_JSON.sub(unescape, text)
+
+
+def escape_definition(tool: Definition, special: Container[str] = ()) -> Definition:
+    """The tool with the markers in its description and its schema escaped."""
+    schema = json.loads(escape(json.dumps(tool.schema, ensure_ascii=False), special))
+    return replace(tool, description=escape(tool.description, special), schema=schema)
 
 
 def escape_request(request: Request, special: frozenset[str] = frozenset()) -> Request:
@@ -59,14 +70,7 @@ def escape_request(request: Request, special: frozenset[str] = frozenset()) -> R
         return escape(text, special)
 
     def setup(old: Setup) -> Setup:
-        tools = tuple(
-            replace(
-                tool,
-                description=safe(tool.description),
-                schema=json.loads(safe(json.dumps(tool.schema, ensure_ascii=False))),
-            )
-            for tool in old.tools
-        )
+        tools = tuple(escape_definition(tool, special) for tool in old.tools)
         return replace(old, system=safe(old.system), tools=tools)
 
     def message(old: Message) -> Message:

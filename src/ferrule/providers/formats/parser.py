@@ -19,6 +19,13 @@ _NAME = re.compile(
 _LEADING_NAME = re.compile(r"\s*\[?\s*([\w.-]+)[(\[]")
 
 
+def after_thinking(text: str) -> str:
+    """What follows the last thinking block, also one that the chat template opened."""
+    for closer in _THINKING.values():
+        text = text.rpartition(closer)[2]
+    return text
+
+
 class Parser:
     """Feed it pieces and then close it. Both return the text that is ready to show."""
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from ferrule.core.content import Image
 from ferrule.core.records import Reply, Setup
 from ferrule.core.request import Message, Model, Request, ToolResults, UserMessage
-from ferrule.providers.formats.markers import escape_request, map_request, unescape_calls
-from ferrule.providers.formats.parser import Parser
+from ferrule.providers.formats.markers import escape_request, map_request, unescape_calls, unescape_json
+from ferrule.providers.formats.parser import Parser, after_thinking
 from ferrule.providers.formats.syntax import short_id
 from ferrule.providers.formats.table import FORMATS, Format, look_up
 from ferrule.providers.rendering import images_of, result_text, system_with_schema
@@ -47,6 +47,10 @@ async def respond_in(
 ) -> Reply:
     """Ask an open-weights model, with markers escaped. Without a format, `respond` handles the tools."""
     request = escape_request(request, special)
+    if request.planning:
+        # A plan is JSON that names tools, which some formats would take for a call.
+        reply = await respond(request if format is None else _as_text(request, format), on_text)
+        return replace(reply, text=unescape_json(after_thinking(reply.text), special), calls=())
     if format is None:
         reply = await respond(request, on_text)
         return _without_quoted_calls(unescape_calls(reply, special), on_text)

@@ -9,8 +9,9 @@ import os
 import secrets
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from http.client import HTTPConnection
+from itertools import cycle
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -59,6 +60,15 @@ def shared_engine(path: Path, window: int, threads: int | None) -> "Engine":
         if (path, window, threads) not in _engines:
             _engines[path, window, threads] = Engine(path, window, threads or _useful_threads())
         return _engines[path, window, threads]
+
+
+def chat_messages(texts: Sequence[str]) -> list[JsonObject]:
+    """Messages for a body, from the system text and then the user's and the assistant's by turns."""
+    system, *turns = texts
+    messages: list[JsonObject] = [{"role": "system", "content": system}]
+    for role, text in zip(cycle(["user", "assistant"]), turns):
+        messages.append({"role": role, "content": text})
+    return messages
 
 
 def _useful_threads() -> int:

@@ -58,6 +58,11 @@ def answer_grammar(schema: JsonObject) -> str:
     return rules.grammar(rules.value(schema))
 
 
+def choice_grammar(choices: Sequence[str]) -> str:
+    """Exactly one of these texts."""
+    return "root ::= " + " | ".join(map(_literal, choices))
+
+
 def _literal(text: str) -> str:
     return '"' + "".join(c if c.isprintable() and c not in '"\\' else f"\\U{ord(c):08x}" for c in text) + '"'
 

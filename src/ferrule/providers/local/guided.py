@@ -14,7 +14,7 @@ import json
 import string
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
-from itertools import cycle, takewhile
+from itertools import takewhile
 
 from ferrule.core.messages import INSTRUCTIONS
 from ferrule.core.records import Call, Definition, JsonObject, Reply, Usage
@@ -24,7 +24,7 @@ from ferrule.providers.formats.table import FORMATS
 from ferrule.providers.formats.text_tools import OnText
 from ferrule.providers.local.arguments import retry_with, with_defaults, without_made_up_arguments
 from ferrule.providers.local.confidence import Confidence
-from ferrule.providers.local.engine import Engine, Piece
+from ferrule.providers.local.engine import Engine, Piece, chat_messages
 from ferrule.providers.local.grammar import answer_grammar, calls_grammar, plain_schema
 from ferrule.providers.local.grounding import (
     Source,
@@ -366,12 +366,7 @@ class GuidedStep:
 
         `texts` are the system text, and then the user's and the assistant's by turns.
         """
-        system, *turns = texts
-        if prefill:
-            turns.append(prefill)
-        messages = [{"role": "system", "content": system}]
-        for role, text in zip(cycle(["user", "assistant"]), turns):
-            messages.append({"role": role, "content": text})
+        messages = chat_messages([*texts, prefill] if prefill else texts)
         body = {"messages": messages, "max_tokens": self._max_tokens}
         reply = await self._engine.complete(body | fields | {"temperature": 0}, self._origin, show, pieces)
         self._usage += reply.usage

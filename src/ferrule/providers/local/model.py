@@ -17,6 +17,7 @@ from ferrule.providers.formats.text_tools import OnText, respond_in
 from ferrule.providers.local.engine import Engine, import_binding, shared_engine
 from ferrule.providers.local.files import locate
 from ferrule.providers.local.guided import GuidedStep
+from ferrule.providers.local.planner import GuidedPlan
 from ferrule.providers.rendering import image_placeholder
 from ferrule.providers.services import SERVICES
 from ferrule.threads import in_thread
@@ -76,6 +77,8 @@ class LocalModel:
             return await engine.complete(body, self.name, on_text)
 
         async def guided(request: Request, on_text: OnText) -> Reply:
+            if request.planning:
+                return await GuidedPlan(engine, request.planning, self.name).reply()
             max_tokens = self._max_output_tokens or _GUIDED_OUTPUT_TOKENS
             return await GuidedStep(engine, request, self.name, max_tokens).reply(on_text)
 
