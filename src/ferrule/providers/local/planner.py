@@ -41,16 +41,18 @@ _PROSE_NAMES = frozenset(
 _EXAMPLES = (
     "Copy the values for an action from a message. "
     "Write null for a value that the message does not spell out.",
-    "Message: Look at booking 52, then cancel booking 87.\nAction: cancel_booking(id)",
-    '{"id": 87}',
-    "Message: Text Tom that I am late.\nAction: send_text(number)",
+    "Message: Look at room 52 ; reserve room 87\nAction: reserve_room(room)",
+    '{"room": 87}',
+    "Message: Text Tom that I am late\nAction: send_text(number)",
     '{"number": null}',
     "Where can send_text get its `number`? Choose: get_person.id, get_person.phone, none",
     "get_person.phone",
-    "Message: Put a copy of cat.png in the album for the owner.\nAction: add_photo(name, album_id)",
+    "Message: Put a copy of cat.png in the album for the owner\nAction: add_photo(name, album_id)",
     '{"name": "cat.png", "album_id": null}',
     "Where can add_photo get its `album_id`? Choose: get_weather.city, none",
     "none",
+    "Message: Move parcel 3051 to depot N-4\nAction: move_parcel(parcel, destination)",
+    '{"parcel": 3051, "destination": "N-4"}',
 )
 
 
