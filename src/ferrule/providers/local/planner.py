@@ -117,7 +117,7 @@ class GuidedPlan:
         rules: JsonObject = {}
         for name in schema["properties"]:
             value = values.get(name)
-            if name not in schema["required"] and value in (None, "", [], tool.default(name)):
+            if name not in schema["required"] and value in (None, "", [], tool.default((name,))):
                 continue
             if value is None:
                 field = await self._field_for(clause, tool, name, [*texts, self._escaped(answer)])
