@@ -5,6 +5,8 @@ same records always gives the same state.
 
 Records are stored field by field (see `journal/codec.py`). A new field needs a default that means what a
 record without it meant, and a new format version.
+
+No record is ever changed. The three that every call has are not frozen only because that is slow to build.
 """
 
 from dataclasses import dataclass
@@ -163,7 +165,7 @@ class Planned:
     usage: Usage = Usage()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Checked:
     """A call passed validation. It waits for a person if `holds` gives any reason."""
 
@@ -207,7 +209,7 @@ class Approved:
     remember: Scope | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Started:
     """The call holds its locks, and its function is about to run."""
 
@@ -225,7 +227,7 @@ class Interrupted:
     hold: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Result:
     """The one result of a call. `whole` is the full text, if `text` was cut.
 

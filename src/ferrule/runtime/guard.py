@@ -69,12 +69,12 @@ class Guard:
 
     def answer_filter(self) -> AnswerFilter:
         """For the text of one reply that comes after outside text."""
-        provenance = self.provenance
+        evidence = self.recorder.transcript.evidence
 
         def may_load(address: str) -> bool:
-            return provenance.is_said(address) or provenance.is_trusted(address)
+            return self.provenance.is_said(address) or self.provenance.is_trusted(address)
 
-        return AnswerFilter(may_load, lambda link: may_load(link) or provenance.evidence.has_shown(link))
+        return AnswerFilter(may_load, lambda link: may_load(link) or evidence.has_shown(link))
 
     def grant_for(self, tool: Tool) -> Grant:
         """What people have let through for this tool, and not for another agent's tool of the same name."""

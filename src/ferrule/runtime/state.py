@@ -31,7 +31,7 @@ class RunState:
     caller: "RunState | None" = None  # the run that has this agent as a tool
     callers: tuple[str, ...] = ()  # the ids of the calls that this agent is nested in
     planner: Planner | None = None
-    is_plan_contended: Callable[[], bool] = bool  # see `Guard.is_contended`
+    is_plan_contended: Callable[[], bool] = lambda: False  # see `Guard.is_contended`
     _guard: Guard | None = None
 
     @property

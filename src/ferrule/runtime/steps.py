@@ -8,7 +8,7 @@ from functools import partial
 from ferrule.core import messages
 from ferrule.core.content import encodable
 from ferrule.core.events import TextDelta
-from ferrule.core.guard.answers import AnswerFilter
+from ferrule.core.guard.answers import AnswerFilter, may_need_filtering
 from ferrule.core.guard.typed_answers import TypedAnswerFilter
 from ferrule.core.model_steps import Judge, conclude, next_model_step
 from ferrule.core.pruning import Summarise, next_pruning, summarised, withhold_unanswered
@@ -135,6 +135,8 @@ class LocalSteps(LocalCallSteps):
         """The text with nothing left in it that would load by itself, or None if it needs no change."""
         if not (text and self._guards_answers):
             return None
+        if not (self._agent.output or may_need_filtering(text)):
+            return None
         answer = self._answer_filter()
         shown = answer.feed(text) + answer.finish()
         return None if shown == text else shown
@@ -151,18 +153,13 @@ class LocalSteps(LocalCallSteps):
             arguments = encodable(call.arguments)
             is_intact = call_id == call.id and name == call.name and arguments is call.arguments
             calls[call_id] = call if is_intact else Call(call_id, name, arguments)
-        text = encodable(reply.text)
-        return Reply(
-            text=text,
-            calls=tuple(calls.values()),
-            stop=reply.stop,
-            usage=reply.usage,
-            origin=reply.origin,
-            native=reply.native,
-            detail=encodable(reply.detail),
-            model=reply.model or self._agent.model.name,
-            shown=self._as_shown(text) if is_shown else None,
-        )
+        text, tidy_calls, detail = encodable(reply.text), tuple(calls.values()), encodable(reply.detail)
+        model = reply.model or self._agent.model.name
+        shown = self._as_shown(text) if is_shown else None
+        given = reply.text, reply.calls, reply.detail, reply.model, reply.shown
+        if (text, tidy_calls, detail, model, shown) == given:
+            return reply
+        return replace(reply, text=text, calls=tidy_calls, detail=detail, model=model, shown=shown)
 
     def _problem_with(self, answer: str) -> str | None:
         try:

@@ -14,6 +14,7 @@ from pathlib import PurePath
 from types import SimpleNamespace
 
 from ferrule.errors import ToolError
+from ferrule.patterns import pattern
 from ferrule.tools.exception_chain import attribute, frames_of
 
 
@@ -28,7 +29,7 @@ class Delivery(Enum):
 
 
 _CONNECTING_FUNCTIONS = {"connect", "create_connection", "sock_connect", "getaddrinfo", "do_handshake"}
-_TRANSFERRING_FUNCTION = re.compile(r"read|recv|receive|send|write")
+_TRANSFERRING_FUNCTION = pattern(r"read|recv|receive|send|write")
 _UNREACHABLE_ERRNOS = (errno.ENETUNREACH, errno.EHOSTUNREACH, errno.ENETDOWN, errno.EHOSTDOWN)
 _LOST_CLASSES = (TimeoutError, ConnectionResetError, ConnectionAbortedError, BrokenPipeError, EOFError)
 
@@ -48,7 +49,7 @@ _CONNECT_MESSAGES = {
 }
 # These can derive from a class of network failure, though the request was never accepted.
 _REJECTED_NAMES = {"AuthenticationError", "LocalProtocolError", "UnsupportedProtocol", "ProxySchemeUnknown"}
-_NETWORK_FAILURE_NAME = re.compile(
+_NETWORK_FAILURE_NAME = pattern(
     r"""
       Time[dD]?[oO]ut | TimeLimit | Deadline
     | Connection(Error|Fail|Lost|Closed|Reset|Abort|Dropped|Broken|Interrupted|Terminated|Exception)
@@ -60,11 +61,11 @@ _NETWORK_FAILURE_NAME = re.compile(
     """,
     re.VERBOSE,
 )
-_DECODING_NAME = re.compile(r"Decode|ParseError|ExpatError|BadGzipFile")
-_ANSWER_CLASS_NAME = re.compile(r"(Response|addinfourl|CompletedProcess)$")
+_DECODING_NAME = pattern(r"Decode|ParseError|ExpatError|BadGzipFile")
+_ANSWER_CLASS_NAME = pattern(r"(Response|addinfourl|CompletedProcess)$")
 _ANSWER_READERS = {"urlopen", "getresponse", "recv", "check_output", "communicate", "post"}
 
-_LOST_TEXT = re.compile(
+_LOST_TEXT = pattern(
     r"""
       timed\ out | deadline\ exceeded | broken\ pipe | gone\ away | hung\ up | socket\ hang\ up
     | connection\ (was\ |is\ |has\ been\ )?(reset|lost|aborted|closed|broken|dropped|terminated)
@@ -75,7 +76,7 @@ _LOST_TEXT = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_NOT_SENT_TEXT = re.compile(
+_NOT_SENT_TEXT = pattern(
     r"connection refused|failed to connect to all addresses|dns resolution failed|name or service not known",
     re.IGNORECASE,
 )

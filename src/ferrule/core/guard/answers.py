@@ -20,13 +20,14 @@ from collections.abc import Callable
 from ferrule.core.guard.html_tags import addresses_in_tag, has_entity
 from ferrule.core.guard.links import extract_links
 from ferrule.core.guard.markdown_position import Fence, Position
+from ferrule.patterns import pattern
 
 MAX_HELD = 2048
 
-_MARK = re.compile(r"[\[\]<`~\r\n]")
-_LINE_END = re.compile(r"[\r\n]")
-_PARAGRAPH_END = re.compile(r"(?:\n|\r(?!\n))[ \t]*+[\r\n]")
-_BACKTICKS = re.compile(r"`+")
+_MARK = pattern(r"[\[\]<`~\r\n]")
+_LINE_END = pattern(r"[\r\n]")
+_PARAGRAPH_END = pattern(r"(?:\n|\r(?!\n))[ \t]*+[\r\n]")
+_BACKTICKS = pattern(r"`+")
 
 # The plain forms hold no markup, so they are harmless even where a renderer reads them in another way.
 _LABEL = r"[^\[\]<`\\\r\n]*+"
@@ -35,27 +36,32 @@ _ADDRESS = rf"(?:{_ADDRESS_CHARACTER}|\({_ADDRESS_CHARACTER}*+\))++"
 _DESTINATION = rf"(?P<angle><)?(?P<address>{_ADDRESS})(?(angle)>)"
 _TITLE = r"""(?:"[^"\[\]<`|\\\r\n]*+"|'[^'\[\]<`|\\\r\n]*+')"""
 _INLINE = rf"\]\( *+{_DESTINATION}(?: ++{_TITLE})? *+\)"
-_INLINE_LINK = re.compile(_INLINE)
-_INLINE_IMAGE = re.compile(rf"\[(?P<alt>{_LABEL}){_INLINE}")
-_REFERENCE_IMAGE = re.compile(rf"\[(?P<alt>{_LABEL})(?:\] ?\[(?P<label>{_LABEL})(?=\])|(?=\](?!\(| ?\[)))")
-_DEFINITION = re.compile(rf"\]:[ \t]*+{_DESTINATION}(?![^ \t])")
-_PROSE_AFTER_COLON = re.compile(r"\]: *+[^\s\[\]<`\\]++ ++[^\s\"'(\[\]<`]")  # a second word is no title
-_LAST_LABEL = re.compile(rf"\[({_LABEL})")
-_ESCAPE = re.compile(r"\\(.)|(&)amp;")
+_INLINE_LINK = pattern(_INLINE)
+_INLINE_IMAGE = pattern(rf"\[(?P<alt>{_LABEL}){_INLINE}")
+_REFERENCE_IMAGE = pattern(rf"\[(?P<alt>{_LABEL})(?:\] ?\[(?P<label>{_LABEL})(?=\])|(?=\](?!\(| ?\[)))")
+_DEFINITION = pattern(rf"\]:[ \t]*+{_DESTINATION}(?![^ \t])")
+_PROSE_AFTER_COLON = pattern(r"\]: *+[^\s\[\]<`\\]++ ++[^\s\"'(\[\]<`]")  # a second word is no title
+_LAST_LABEL = pattern(rf"\[({_LABEL})")
+_ESCAPE = pattern(r"\\(.)|(&)amp;")
 _LOCAL_ADDRESS = r"(?!/)[\w.,*#'\"=+$!/-]++"
-_CALL_ARGUMENTS = re.compile(rf"\]\((?:\)| *+(?P<address>{_LOCAL_ADDRESS})(?![^ ()\[]))")
+_CALL_ARGUMENTS = pattern(rf"\]\((?:\)| *+(?P<address>{_LOCAL_ADDRESS})(?![^ ()\[]))")
 
-_AUTOLINK = re.compile(r"<[a-zA-Z][a-zA-Z0-9+.-]{1,31}:[^\s<>\[\]`|]*+>")
-_TAG_START = re.compile(r"</?[a-zA-Z]")
-_TAG_OR_LINE_END = re.compile(r"[>\r\n]")
-_ACTIVE_ELEMENT = re.compile(r"<(?:script|style)(?![a-z0-9-])", re.IGNORECASE | re.ASCII)
-_LONG_HTML_BLOCK = re.compile(r"<(?:[!?]|pre\b|textarea\b)", re.IGNORECASE | re.ASCII)  # blank lines and all
+_AUTOLINK = pattern(r"<[a-zA-Z][a-zA-Z0-9+.-]{1,31}:[^\s<>\[\]`|]*+>")
+_TAG_START = pattern(r"</?[a-zA-Z]")
+_TAG_OR_LINE_END = pattern(r"[>\r\n]")
+_ACTIVE_ELEMENT = pattern(r"<(?:script|style)(?![a-z0-9-])", re.IGNORECASE | re.ASCII)
+_LONG_HTML_BLOCK = pattern(r"<(?:[!?]|pre\b|textarea\b)", re.IGNORECASE | re.ASCII)  # blank lines and all
 
 _Step = tuple[int, str]  # how many characters were read, and what is written for them
 _ESCAPED_IMAGE = (1, r"\[")
 _ESCAPED_LINK = (2, r"]\(")
 _ESCAPED_DEFINITION = (2, r"]\:")
 _ESCAPED_TAG = (1, "&lt;")
+
+
+def may_need_filtering(text: str) -> bool:
+    """False only for a whole answer that has none of the four marks."""
+    return "[" in text or "]" in text or "<" in text
 
 
 class _NeedMore(Exception):

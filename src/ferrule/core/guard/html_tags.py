@@ -3,22 +3,24 @@
 import re
 from dataclasses import dataclass
 
+from ferrule.patterns import pattern
+
 # No value may hold markup, since a renderer that takes no HTML reads the tag as Markdown.
-_ATTRIBUTE = re.compile(
+_ATTRIBUTE = pattern(
     r"""[ \t]++([a-z][a-z-]*+)
         (?: [ \t]*+=[ \t]*+ ( "[^"<>\[\]`|]*+" | '[^'<>\[\]`|]*+' | [^\s"'=<>\[\]`|]++ ) )?+""",
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
-_TAG = re.compile(
+_TAG = pattern(
     rf"<(?P<name>[a-z][a-z0-9-]*+)(?P<attributes>(?:{_ATTRIBUTE.pattern})*+)[ \t]*+/?>", _ATTRIBUTE.flags
 )
-_INERT = re.compile(
+_INERT = pattern(
     "align|alt|border|checked|class|color|cols|colspan|controls|dir|disabled|height|id|kind|lang|loading|loop"
     "|muted|name|open|rel|rows|rowspan|scope|size|sizes|span|start|target|title|type|valign|width|aria-[a-z]+"
 )
 _LOADING = frozenset({"src", "href", "poster", "data", "background"})
-_PLAIN_STYLE = re.compile(r"[\w\s:;#%.,!-]*")  # with no function, escape or at-rule, CSS loads nothing
-_ENTITY = re.compile(r"&(?!amp;)(?:#|\w+;)")
+_PLAIN_STYLE = pattern(r"[\w\s:;#%.,!-]*")  # with no function, escape or at-rule, CSS loads nothing
+_ENTITY = pattern(r"&(?!amp;)(?:#|\w+;)")
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,11 +9,13 @@ from functools import partial
 from ipaddress import IPv6Address, ip_address
 from urllib.parse import urljoin, urlsplit
 
+from ferrule.patterns import pattern
+
 _REST = r"""(?:(?!\]\(https?:)[^\s<>"])*+"""  # Markdown's [link](link) is two
-_LINK_CHARACTER = re.compile(r"[.:/\\&\x80-\U0010ffff]")  # every link, in any disguise, has one of these
-_LINKISH_WORD = re.compile(r"(?<!\S)[^\s.:/\\]*+(?:\.\S|[:/\\])\S*+")
-_TAIL = re.compile(_REST)
-_WITH_SCHEME = re.compile(
+_LINK_CHARACTER = pattern(r"[.:/\\&\x80-\U0010ffff]")  # every link, in any disguise, has one of these
+_LINKISH_WORD = pattern(r"(?<!\S)[^\s.:/\\]*+(?:\.\S|[:/\\])\S*+")
+_TAIL = pattern(_REST)
+_WITH_SCHEME = pattern(
     rf"""(?: [a-z]{{1,12}}+://(?:[^\s/@]*+@)?
        | (?<![^\W_])(?: (?:https?|ftp|mailto|javascript|sms):(?=\S) | tel:(?=[+\d]) | file:(?=[/\\])
                       | data:(?=[a-z]+/|;base64|,) | localhost(?=/|:\d) )
@@ -21,44 +23,40 @@ _WITH_SCHEME = re.compile(
     ){_REST}""",
     re.VERBOSE | re.IGNORECASE,
 )
-_DOTTED = re.compile(r"(?<![\w-])[\w-]++(?:\.[\w-]++)++")
-_PATH = re.compile(r"(?::\d{1,5})?\.?(?:/|\?\w)")
-_RELATIVE = re.compile(r"""(?:href=["']|\]\()([^\s"'<>()\[\]]++)""")
-_INVISIBLE = re.compile(
-    r"[\u00ad\u034f\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufe00-\ufe0f\ufeff]|\\(?=[.:/])"
-)
-_ENTITY = re.compile(r"(&(?:#[xX]?)?)0*+(\w{1,32};?)")
-_NOT_ASCII = re.compile(r"[^\x00-\x7f]{1,32}")
-_WIDE_DOT = re.compile(r"(?<=[a-zA-Z0-9])。(?=[a-zA-Z0-9])")
+_DOTTED = pattern(r"(?<![\w-])[\w-]++(?:\.[\w-]++)++")
+_PATH = pattern(r"(?::\d{1,5})?\.?(?:/|\?\w)")
+_RELATIVE = pattern(r"""(?:href=["']|\]\()([^\s"'<>()\[\]]++)""")
+_INVISIBLE = pattern(r"[\u00ad\u034f\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufe00-\ufe0f\ufeff]|\\(?=[.:/])")
+_ENTITY = pattern(r"(&(?:#[xX]?)?)0*+(\w{1,32};?)")
+_NOT_ASCII = pattern(r"[^\x00-\x7f]{1,32}")
+_WIDE_DOT = pattern(r"(?<=[a-zA-Z0-9])。(?=[a-zA-Z0-9])")
 
 # A name with no scheme is told from a file or a field by its ending. The registry of top-level domains
 # cannot do that: it lists py, md, name, email and data too, and lacks test and example.
-_COMMON_DOMAINS = re.compile(
+_COMMON_DOMAINS = pattern(
     "com|net|org|edu|gov|io|co|ai|dev|me|ly|to|gg|tv|info|biz|xyz|top|site|online|link|shop|club|test|example"
     "|uk|us|de|fr|nl|eu|ru|cn|jp|br|au|ca|ch|it|es|se|tk"
 )
-_RARE_DOMAINS = re.compile(
+_RARE_DOMAINS = pattern(
     "[a-z]{2}|app|blog|buzz|cfd|click|cloud|fun|icu|life|live|lol|page|pro|sbs|space|store|tech|vip|website"
     "|win|work|world|zip"
 )
-_DOMAIN_OR_FILE_ENDINGS = re.compile("md|py|sh|rs|pl|cc|so|in|id|ps|tf|mk|ml|app|zip")
-_FILE_ENDINGS = re.compile("js|ts|go|rb|cs|kt|db|gz|xz|txt|json|csv|pdf|egg|git")
+_DOMAIN_OR_FILE_ENDINGS = pattern("md|py|sh|rs|pl|cc|so|in|id|ps|tf|mk|ml|app|zip")
+_FILE_ENDINGS = pattern("js|ts|go|rb|cs|kt|db|gz|xz|txt|json|csv|pdf|egg|git")
 
 # In a read's arguments, these endings are more often a member or a column, as in logger.info.
-_MEMBER_ENDINGS = re.compile(
-    "io|co|ai|dev|me|ly|to|gg|tv|info|top|site|online|link|shop|club|us|ca|ch|it|es|se"
-)
+_MEMBER_ENDINGS = pattern("io|co|ai|dev|me|ly|to|gg|tv|info|top|site|online|link|shop|club|us|ca|ch|it|es|se")
 # Words that often lead a dotted name in code. They are few, so a host made of them carries next to nothing.
-_CODE_WORDS = re.compile(
+_CODE_WORDS = pattern(
     "[a-z]|self|this|cls|super|ctx|context|req|request|res|response|app|config|settings|options|args|props|state"
     "|data|user|item|row|obj|event|window|document|process|env|os|sys|np|pd|df|tf|torch|scipy|std|system|java"
     "|javax|android|kotlin|scala|com|org|apache|google|microsoft|asp|vb|django|flask|contrib|core|utils|models"
     "|db|dbo|public|log|logger|logging|regex|pattern|re|model|client|session|current_app"
 )
 # A port, a query or a path, however odd. A browser takes a backslash for a slash.
-_MORE_THAN_A_HOST = re.compile(r"\.?(?::\d|/|\?[^\s.]|\\\S{0,64}\w\w)")
+_MORE_THAN_A_HOST = pattern(r"\.?(?::\d|/|\?[^\s.]|\\\S{0,64}\w\w)")
 
-_HAS_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*+:(?!\d++(?:[/?#]|$))", re.IGNORECASE)  # host:80 has none
+_HAS_SCHEME = pattern(r"[a-z][a-z0-9+.-]*+:(?!\d++(?:[/?#]|$))", re.IGNORECASE)  # host:80 has none
 _PRIVATE_DOMAINS = frozenset(
     {"localhost", "local", "internal", "intranet", "lan", "home", "corp", "arpa", "localdomain"}
 )

@@ -7,11 +7,13 @@ paragraph. A doubt about where a fence or an HTML block ends lasts for the rest 
 
 import re
 
+from ferrule.patterns import pattern
+
 _LINE_MEMORY = 512
 # What can stand before a block on its line: the marks of quotes, lists and footnotes.
-_BLOCK_PREFIX = re.compile(r"(?:[\s\ufeff>*+\-\d.)]++|\[\^[^\]]*+\]:)*+")
-_TAKES_BACKTICK = re.compile(r"<|://|www\.", re.IGNORECASE)  # a link that starts so may run over a backtick
-_MARKUP = re.compile(r"[<\[\]]")
+_BLOCK_PREFIX = pattern(r"(?:[\s\ufeff>*+\-\d.)]++|\[\^[^\]]*+\]:)*+")
+_TAKES_BACKTICK = pattern(r"<|://|www\.", re.IGNORECASE)  # a link that starts so may run over a backtick
+_MARKUP = pattern(r"[<\[\]]")
 _MAX_FENCE_INDENT = 3
 
 

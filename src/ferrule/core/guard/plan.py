@@ -9,7 +9,6 @@ form and drops what it cannot, so the rest of the guard can rely on it.
 """
 
 import json
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from hashlib import blake2b
@@ -19,6 +18,7 @@ from ferrule.core.calls import CallState
 from ferrule.core.guard.spelling import canonical
 from ferrule.core.records import JsonObject, Planned, PlanUse
 from ferrule.json_values import nesting_depth, scalars
+from ferrule.patterns import pattern
 
 FREE = "free"
 EACH = "each"
@@ -26,8 +26,8 @@ MOST_ENTRIES = 1_000
 
 _MOST_DEPTH = 32
 _MOST_STARTS = 20  # places at which the JSON may begin, in a reply that has prose around it
-_PLAN_OBJECT = re.compile(r'\{\s*+"plan"')
-_ANY_JSON = re.compile(r'\{\s*+"|\[\s*+[{\]]')
+_PLAN_OBJECT = pattern(r'\{\s*+"plan"')
+_ANY_JSON = pattern(r'\{\s*+"|\[\s*+[{\]]')
 _DECODER = json.JSONDecoder(strict=False)
 
 

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ferrule.core.guard.spelling import DISTINCTIVE_LENGTH, ascii_lower, letters_and_digits, stands_whole
+from ferrule.patterns import pattern
 
 _YEAR = r"(?:19|20)\d\d"
-_DATE_OR_AMOUNT = re.compile(
+_DATE_OR_AMOUNT = pattern(
     rf"""(?<![A-Za-z\d])(?<!\d-)(?:
         {_YEAR}[-/._][01]?\d[-/._][0-3]?\d
         (?:[T\ ][0-2]\d:\d\d(?::\d\d(?:\.\d{{1,6}})?)?(?:Z|[+-]\d\d:?\d\d)?)?
@@ -25,9 +26,9 @@ _DATE_OR_AMOUNT = re.compile(
     re.VERBOSE,
 )
 _WORD_WITH_DIGIT = r"[A-Za-z]*+\d[A-Za-z\d]*+"
-_CODE = re.compile(rf"(?<![A-Za-z\d]){_WORD_WITH_DIGIT}(?:[ ._/-]{{1,3}}+{_WORD_WITH_DIGIT})*+")
+_CODE = pattern(rf"(?<![A-Za-z\d]){_WORD_WITH_DIGIT}(?:[ ._/-]{{1,3}}+{_WORD_WITH_DIGIT})*+")
 # For text in lower case. Each branch begins with a letter, which lets the search skip ahead.
-_LABELLED = re.compile(
+_LABELLED = pattern(
     r"""(?:pass(?:word|phrase|code|port)|secret|token|api[_\ ]?key|credentials?
         |pin(?<![a-z]...)|ssn(?<![a-z]...)|cv[vc](?<![a-z]...)|otp(?<![a-z]...)|dob(?<![a-z]...)
         |security[_\ ]code|verification[_\ ]code|access[_\ ]code|door[_\ ]code
@@ -43,28 +44,28 @@ _NO_VALUE = {"null", "none", "true", "false", "str", "string"}
 
 
 # A short number is a secret only by the words around it, which come in many orders and languages.
-_ABOUT_A_CODE = re.compile(
+_ABOUT_A_CODE = pattern(
     r"code|otp|passcode|2fa|verif|sign[ -]?in|log[ -]?in|one-time|c[oó]dig|codice|kod|код|验证码|認証|인증"
 )
-_OTHER_CODE = re.compile(
+_OTHER_CODE = pattern(
     r"(?:zip|post|postal|area|country|promo|discount|coupon|error|exit|status|return|product|source)"
     r"[_ -]?code"
 )
-_SHORT_CODE = re.compile(r"(?<![A-Za-z\d.,:/#$€£-])(?:\d{3}[ -]\d{3}|\d{4,8})(?![A-Za-z\d]|[-./,:]\d)")
+_SHORT_CODE = pattern(r"(?<![A-Za-z\d.,:/#$€£-])(?:\d{3}[ -]\d{3}|\d{4,8})(?![A-Za-z\d]|[-./,:]\d)")
 _CODE_WINDOW = 40  # characters
 
-_REFERENCE_WORD = re.compile(
+_REFERENCE_WORD = pattern(
     r"(?:(?<![a-z])(?:order|ticket|invoice|case|issue|booking|reservation|confirmation|tracking|shipment|parcel"
     r"|receipt|refund|transaction|commit|revision|sha|build|version|release|job|request|sku|item|product|part"
     r"|flight|ref|reference|rma|po|pr|id)s?(?:[_ -]?(?:id|number|no|num|hash|code))?(?![a-z])|#)"
     r"""(?:[ \\"':=.#`-]|is\b){0,6}(?:[a-z]{1,5}[-_])?\Z"""
 )
-_PREFIXED = re.compile(r"(?<![A-Za-z\d])[A-Z]{2,6}-\Z")
-_COMMIT = re.compile(r"(?=\d*[a-f])(?:[\da-f]{7,12}|[\da-f]{40})")
-_UUID = re.compile(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}", re.IGNORECASE)
-_IBAN = re.compile(r"[a-z]{2}\d\d[a-z\d]{11,30}")
-_NATIONAL_ID = re.compile(r"\d{3}-\d\d-\d{4}")
-_KEY = re.compile(
+_PREFIXED = pattern(r"(?<![A-Za-z\d])[A-Z]{2,6}-\Z")
+_COMMIT = pattern(r"(?=\d*[a-f])(?:[\da-f]{7,12}|[\da-f]{40})")
+_UUID = pattern(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}", re.IGNORECASE)
+_IBAN = pattern(r"[a-z]{2}\d\d[a-z\d]{11,30}")
+_NATIONAL_ID = pattern(r"\d{3}-\d\d-\d{4}")
+_KEY = pattern(
     r"(?<![A-Za-z\d])(?:(?:sk|pk|rk|gsk|xai|hf|gh[opsu]|github_pat|glpat|xox[abprs]|whsec|npm)[-_][\w-]{10,200}"
     r"|(?:AKIA|ASIA)[A-Z\d]{16}|AIza[\w-]{30,60}|eyJ[\w-]{8,500}\.[\w-]{8,2000}"
     r"|-----BEGIN [A-Z ]{0,30}PRIVATE)"

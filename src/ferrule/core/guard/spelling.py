@@ -8,23 +8,24 @@ from decimal import Decimal
 from typing import Any
 
 from ferrule.identifiers import split_words
+from ferrule.patterns import pattern
 
 DISTINCTIVE_LENGTH = 6  # letters and digits, from which on a value is not found inside other text by chance
-EMAIL = re.compile(r"[\w.+'-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}")
+EMAIL = pattern(r"[\w.+'-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}")
 
-_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,60})(?:\.\d{1,30})?", re.ASCII)
-_PHRASE = re.compile(r"[A-Za-z][a-z]*+(?: [A-Za-z][a-z]*+)++")
-_IBAN = re.compile(r"[A-Za-z]{2}\d\d(?: ?[A-Za-z\d]){11,30}")
-_WEB_LINK = re.compile(r"(?:(https?)://)?([\w-]+(?:\.[\w-]+)+(?::\d+)?)(/.*|)", re.IGNORECASE | re.ASCII)
-_THIS_FOLDER = re.compile(r"\A\./(?=[^/])")
-_INSTANT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d")
+_NUMBER = pattern(r"-?(?:0|[1-9]\d{0,60})(?:\.\d{1,30})?", re.ASCII)
+_PHRASE = pattern(r"[A-Za-z][a-z]*+(?: [A-Za-z][a-z]*+)++")
+_IBAN = pattern(r"[A-Za-z]{2}\d\d(?: ?[A-Za-z\d]){11,30}")
+_WEB_LINK = pattern(r"(?:(https?)://)?([\w-]+(?:\.[\w-]+)+(?::\d+)?)(/.*|)", re.IGNORECASE | re.ASCII)
+_THIS_FOLDER = pattern(r"\A\./(?=[^/])")
+_INSTANT = pattern(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d")
 
 # What may stand next to a whole value. A quote or a full stop ends one only if a space follows, so
 # that neither o'brien@x.example nor x.example.test contains a shorter address.
 _CJK = "\u2e80-\ua4cf\uac00-\ud7af\uff00-\uffef"  # scripts that put no space around a word
-_OPENS = re.compile(r"""(?:^|[\s(\[{<,;"“‘«])['`*]{0,3}[#@$€£¥]?\Z""")
-_CLOSES = re.compile(r"""[\s,;")\]}>”»]|(?:['’]s)?[.:!?'’`*…]{0,5}(?:[\s,;")\]}>”»]|\Z)""")
-_UNSPACED = re.compile(f"[{_CJK}]")
+_OPENS = pattern(r"""(?:^|[\s(\[{<,;"“‘«])['`*]{0,3}[#@$€£¥]?\Z""")
+_CLOSES = pattern(r"""[\s,;")\]}>”»]|(?:['’]s)?[.:!?'’`*…]{0,5}(?:[\s,;")\]}>”»]|\Z)""")
+_UNSPACED = pattern(f"[{_CJK}]")
 _OPENING_LENGTH = 6  # more than `_OPENS` can match
 
 

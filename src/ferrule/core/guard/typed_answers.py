@@ -5,9 +5,10 @@ import re
 from collections.abc import Callable
 
 from ferrule.core.guard.answers import AnswerFilter
+from ferrule.patterns import pattern
 
 _JSON_STARTS = '{["`'
-_STRING_BODY = re.compile(r'(?:[^"\\]++|\\.)*+', re.DOTALL)
+_STRING_BODY = pattern(r'(?:[^"\\]++|\\.)*+', re.DOTALL)
 # No JSON has these outside its strings, and nothing loads without one of them.
 _BETWEEN_STRINGS = str.maketrans({"!": "", "<": "&lt;", "(": "\\("})
 

@@ -1,7 +1,6 @@
 """Decides whether the plan covers a call, and if not, tells a person why in one sentence."""
 
 import json
-import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,13 +15,14 @@ from ferrule.core.guard.spelling import EMAIL, letters_and_digits, singular_word
 from ferrule.core.guard.targets import is_link_name
 from ferrule.core.records import JsonObject, PlanUse
 from ferrule.json_values import leaves
+from ferrule.patterns import pattern
 
 _MAX_SOURCES_NAMED = 3
 _MAX_QUOTE_LENGTH = 120
 _MOST_ORIGINS = 20
-_ADDRESS_OR_WORD = re.compile(r"\S*(?:@|://)\S*|\w+")
+_ADDRESS_OR_WORD = pattern(r"\S*(?:@|://)\S*|\w+")
 _LIKE_LATIN = ("CYRILLIC", "GREEK", "FULLWIDTH", "MATHEMATICAL")
-_DELETES_OR_PAYS = re.compile(
+_DELETES_OR_PAYS = pattern(
     "cancel|del|delete|destroy|drop|erase|purge|remove|revoke|rm|trash|unlink|wipe"
     "|charge|money|pay|payment|refund|transfer|wire|withdraw"
 )
