@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ferrule.errors import JournalError as JournalError
     from ferrule.errors import ModelError as ModelError
     from ferrule.errors import NoAnswerError as NoAnswerError
+    from ferrule.errors import OwnerError as OwnerError
     from ferrule.errors import ToolError as ToolError
     from ferrule.journal.journal import Journal as Journal
     from ferrule.runtime.agent import Agent as Agent
@@ -40,7 +41,15 @@ _EXPORTS = {
     "core.content": ("Image", "Outside"),
     "core.events": ("CallEnd", "CallProgress", "CallStart", "TextDelta", "ToolCall"),
     "core.records": ("Usage",),
-    "errors": ("BusyError", "FerruleError", "JournalError", "ModelError", "NoAnswerError", "ToolError"),
+    "errors": (
+        "BusyError",
+        "FerruleError",
+        "JournalError",
+        "ModelError",
+        "NoAnswerError",
+        "OwnerError",
+        "ToolError",
+    ),
     "journal.journal": ("Journal",),
     "runtime.agent": ("Agent",),
     "runtime.conversation": ("Conversation",),

@@ -59,6 +59,10 @@ class BusyError(FerruleError, RuntimeError):
     """The conversation is already running."""
 
 
+class OwnerError(FerruleError, PermissionError):
+    """The conversation was opened with another `owner` than it has. Nothing of it is shown or changed."""
+
+
 def needs_extra(extra: str) -> str:
     """The end of a sentence that says how to install an optional part of ferrule."""
     # The command installs from a path, since the name "ferrule" on a package index could be a stranger's.

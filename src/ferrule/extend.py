@@ -1,7 +1,7 @@
 """What you need to write a model, a journal or an observer, or to run calls without a model.
 
 - A `Model` takes a `Request` and returns a `Reply`. Pass it as `Agent(model)`.
-- A `JournalBackend` stores records, with `encode_record` and `decode_record`. Pass it as `journal=`.
+- A `JournalBackend` stores each `Batch` of records, as lines of JSON. Pass it as `journal=`.
 - An `Observer` is told each `RunEvent`. Pass it in `observers=`.
 - `CallRunner.for_tools` runs calls that your own program makes.
 
@@ -23,6 +23,7 @@ from ferrule.core.records import (
     Opened,
     Overflowed,
     Overrides,
+    Owner,
     Planned,
     Prompt,
     Pruned,
@@ -35,7 +36,7 @@ from ferrule.core.records import (
 )
 from ferrule.core.request import Message, Model, PlanTask, Request, ToolResult, ToolResults, UserMessage
 from ferrule.core.transcript import Transcript
-from ferrule.journal.backend import JournalBackend, TimedRecord
+from ferrule.journal.backend import Batch, JournalBackend, Row
 from ferrule.journal.codec import decode_record, encode_record
 from ferrule.locks import PROCESS_LOCKS, Locks, Release
 from ferrule.runtime.calls.runner import CallRunner
@@ -54,6 +55,7 @@ from ferrule.runtime.ports import (
 __all__ = [
     "PROCESS_LOCKS",
     "Approved",
+    "Batch",
     "Call",
     "CallRecord",
     "CallRunner",
@@ -74,6 +76,7 @@ __all__ = [
     "Opened",
     "Overflowed",
     "Overrides",
+    "Owner",
     "Phase",
     "PlanTask",
     "Planned",
@@ -87,13 +90,13 @@ __all__ = [
     "RequestEnded",
     "RequestStarted",
     "Result",
+    "Row",
     "RunEvent",
     "RunStarted",
     "RunStopped",
     "Setup",
     "Started",
     "Steps",
-    "TimedRecord",
     "ToolResult",
     "ToolResults",
     "Transcript",

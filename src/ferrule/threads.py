@@ -10,12 +10,14 @@ import inspect
 import os
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_Job = tuple[Callable[[], Any], "asyncio.Future[Any]"]
+_Job = tuple[Callable[[], Any], Callable[[Any, BaseException | None], None]]  # and what hears its outcome
 
 _IDLE_SECONDS = 10
 _idle: dict[SimpleQueue[_Job], bool] = {}  # the inboxes of waiting threads; pop() is atomic
@@ -44,8 +46,25 @@ def in_thread(function: Callable[[], T], afterwards: Callable[[], None] | None =
         if afterwards:
             afterwards()
         raise
-    inbox.put((job, future))
+    inbox.put((job, partial(_settle_on_its_loop, future)))
     return future
+
+
+def start_thread(function: Callable[[], T]) -> Future[T]:
+    """Start `function` at once. This needs no event loop, and the future cannot be cancelled."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+    _idle_inbox().put((function, partial(_settle, future)))
+    return future
+
+
+def is_on_an_event_loop() -> bool:
+    """Whether to block here would hold up other tasks."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 async def call_aside(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -75,7 +94,7 @@ def _work(inbox: SimpleQueue[_Job]) -> None:
                 return
 
 
-def _run(inbox: SimpleQueue[_Job], function: Callable[[], Any], future: "asyncio.Future[Any]") -> None:
+def _run(inbox: SimpleQueue[_Job], function: Callable[[], Any], report: Callable[..., None]) -> None:
     value = None
     error: BaseException | None = None
     try:
@@ -85,11 +104,15 @@ def _run(inbox: SimpleQueue[_Job], function: Callable[[], Any], future: "asyncio
     except BaseException as raised:
         error = raised
     _idle[inbox] = True
+    report(value, error)
+
+
+def _settle_on_its_loop(future: "asyncio.Future[Any]", value: Any, error: BaseException | None) -> None:
     with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
         future.get_loop().call_soon_threadsafe(_settle, future, value, error)
 
 
-def _settle(future: "asyncio.Future[Any]", value: Any, error: BaseException | None) -> None:
+def _settle(future: "asyncio.Future[Any] | Future[Any]", value: Any, error: BaseException | None) -> None:
     if future.done():
         return
     if error is None:

@@ -6,8 +6,9 @@ import sys
 from ferrule import Journal
 
 
-async def main(path, mode, *names):
-    acquiring = asyncio.create_task(Journal(path).locks.acquire(names, exclusive=mode == "exclusive"))
+async def main(journal, mode, *names):
+    locks = journal.store.locks_for("chat")
+    acquiring = asyncio.create_task(locks.acquire(names, exclusive=mode == "exclusive"))
     await asyncio.sleep(0.1)
     print("asked", flush=True)
     acquiring.add_done_callback(lambda _: print("granted", flush=True))
@@ -18,4 +19,4 @@ async def main(path, mode, *names):
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+    asyncio.run(main(Journal(sys.argv[1]), *sys.argv[2:]))

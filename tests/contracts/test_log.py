@@ -8,7 +8,18 @@ from dataclasses import dataclass
 import pytest
 
 from ferrule import BusyError, Journal, JournalError
-from ferrule.extend import Log, Nested, Prompt, Reply, Result, Started, Transcript, encode_record
+from ferrule.extend import (
+    Log,
+    Nested,
+    Prompt,
+    Reply,
+    Result,
+    Started,
+    Transcript,
+    decode_record,
+    encode_record,
+)
+from ferrule.journal.backend import settled
 from ferrule.journal.log import JournalLog
 from ferrule.runtime.logs import InnerLog, MemoryLog
 from tests.contracts.toy_journal import ToyJournal
@@ -33,7 +44,7 @@ def keeping_its_own(log):
 
 async def in_journal(journal):
     async def kept():
-        return [record for _, record in journal.read("chat")]
+        return [decode_record(text) for _, text in await settled(journal.read("chat"))]
 
     log = JournalLog(journal, "chat")
     async with log.lease():
@@ -160,9 +171,9 @@ async def test_flushes_may_overlap_and_be_cancelled(subject):
 
 async def test_a_refresh_loses_nothing_of_its_own(subject):
     subject.log.append(Started("a"))
-    subject.log.refresh()
+    await subject.log.refresh()
     await subject.log.flush()
-    subject.log.refresh()
+    await subject.log.refresh()
     assert subject.log.transcript.records[-1] == Started("a") and await has_kept_all(subject)
 
 
@@ -195,7 +206,7 @@ async def test_logs_that_share_a_journal_take_turns_and_catch_up(tmp_path, backe
             await second.lease().__aenter__()
     async with second.lease():
         second.append(Result("a", "Done."))
-    first.refresh()
+    await first.refresh()
     assert first.transcript.records[-2:] == [Started("a"), Result("a", "Done.")]
 
 

@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from ferrule import Journal
-from ferrule.journal.database import database_at
+from ferrule.journal.sqlite.database import database_at
 from tests.helpers import scripted
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs OFD locks")

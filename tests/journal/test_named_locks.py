@@ -108,7 +108,7 @@ async def test_the_queue_stays_small_and_keeps_its_holders_whatever_it_began_wit
 def test_random_requests_exclude_each_other_and_all_end(run, ofd):
     run(f"""
         import asyncio, random
-        from ferrule.journal import byte_locks
+        from ferrule.journal.sqlite import byte_locks
         byte_locks.HAS_OFD_LOCKS &= {ofd}
         async def requests(seed):
             chance, locks = random.Random(seed), Journal("runs.db").locks

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from ferrule import Journal
-from ferrule.journal.paths import journal_path
+from ferrule.journal.sqlite.paths import journal_path
 from ferrule.quality.reports import write_conversation_sync
 from tests.helpers import scripted
 

@@ -11,7 +11,7 @@ import typer
 
 from ferrule.cli.shell import Option, command_line
 from ferrule.cli.terminal import visible
-from ferrule.journal.paths import journal_path
+from ferrule.journal.sqlite.paths import journal_path
 
 if TYPE_CHECKING:
     from ferrule.journal.journal import Journal

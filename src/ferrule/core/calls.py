@@ -109,6 +109,7 @@ class CallState:
     started: bool = False  # at any time, be it before a crash or a pause
     reruns_unasked: bool = False  # it was interrupted and not held, and nobody has been asked since
     inner: InnerRun | None = None  # where the tool is an agent, once that has begun
+    decided: tuple[str, float | None] | None = None  # by whom and when, for the latest yes or no
 
     def apply(self, record: CallRecord) -> None:
         """Take in a record about this call. Raises ValueError if its phase does not allow that."""
@@ -124,8 +125,11 @@ class CallState:
             self.started = True
         elif isinstance(record, Result):
             self.result = record
+            if record.denied_at is not None:
+                self.decided = record.denied_by, record.denied_at
         elif isinstance(record, Approved):
             self.approved = True
+            self.decided = record.by, record.at
             self.approvals += 1
             self.reruns_unasked = False
             self.edited = self.edited or record.edited
@@ -163,6 +167,13 @@ class CallState:
         if self.inner:
             return any(state.may_be_writing for state in self.inner.open_calls)
         return self.writes and self.started
+
+    @property
+    def is_unsettled(self) -> bool:
+        """Of an open call: whether its write may be under way, and no person has decided on it since."""
+        if self.inner:
+            return any(state.is_unsettled for state in self.inner.open_calls)
+        return self.may_be_writing and (self.is_running or self.is_held or self.reruns_unasked)
 
     @property
     def locks(self) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """What users see of a run: a record of each call, and the events of a stream."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from itertools import chain
 from typing import Any
 
@@ -19,7 +20,8 @@ class ToolCall:
     the model's own text. `result` and `outcome` are None until the call ends. A held call has a `reason`,
     in `holds` its kinds, and in `can_remember` the values of `remember=` that would spare a later question.
     After outside text, `asked_for` is the user's request, and `origins` says for each parameter where
-    its value came from. `exception` is whatever the tool raised, whole and unmasked; it is not stored.
+    its value came from. `decided_by` and `decided_at` are those of the latest yes or no. `exception` is
+    whatever the tool raised, whole and unmasked; it is not stored.
     """
 
     id: str
@@ -37,6 +39,8 @@ class ToolCall:
     can_remember: tuple[Scope, ...] = field(default=(), repr=False)
     asked_for: str = field(default="", repr=False)
     origins: dict[str, str] = field(default_factory=dict, repr=False)
+    decided_by: str | None = field(default=None, repr=False)
+    decided_at: datetime | None = field(default=None, repr=False)
 
     @property
     def is_error(self) -> bool:
@@ -57,6 +61,10 @@ def as_tool_call(state: CallState, description: str = "", exception: BaseExcepti
         fields.update(
             result=result.text, outcome=result.outcome, seconds=result.seconds, images=result.images
         )
+    if state.decided:
+        by, at = state.decided
+        fields["decided_by"] = by or None
+        fields["decided_at"] = None if at is None else datetime.fromtimestamp(at, UTC)
     return ToolCall(
         id=state.call.id,
         name=state.call.name,

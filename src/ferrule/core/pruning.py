@@ -40,7 +40,7 @@ _LATEST_PROMPT = 0.5  # they are cut to this
 
 _SHORTEST_CLIP = 200  # characters
 _SHORTEST_PROMPT = 400
-_LISTED_WRITES = 12
+LISTED_WRITES = 12
 
 
 @dataclass(slots=True)
@@ -88,14 +88,14 @@ def summarised(transcript: Transcript, step: Summarise, reply: Reply | None) -> 
         notes = reply.text.strip() or notes
     notes = first_bytes(notes, step.most_bytes)
     # The model must not forget, and so repeat, what it has already changed.
-    writes = [state for state in transcript.calls.values() if state.started and state.writes]
-    listed = writes[max(0, len(writes) - min(_LISTED_WRITES, step.most_bytes // 200)) :]
+    listed = transcript.latest_writes(min(LISTED_WRITES, step.most_bytes // 200))
     body = notes
     if listed:
-        body = "\n".join([notes, "The latest writes:", *(state.describe() for state in listed)]).strip()
+        body = "\n".join([notes, "The latest writes:", *listed]).strip()
     if body and transcript.outside_sources:
         body = fence(body)
-    heading = messages.SUMMARY + (messages.SUMMARY_INDEX if transcript.calls else "")
+    has_calls = transcript.calls or transcript.checkpoint.call_ids
+    heading = messages.SUMMARY + (messages.SUMMARY_INDEX if has_calls else "")
     summary = f"{heading}\n{body}".strip()
     return replace(step.pruned, summary=summary, notes=notes, usage=reply.usage if reply else Usage())
 
@@ -226,8 +226,8 @@ def _cut_all_prompts(view: View, pruned: Pruned, room: float) -> Pruned | None:
 
 def _prompts_that_may_go(view: View, pruned: Pruned) -> int:
     """How many of the first prompts a summary has covered. The latest never goes."""
-    covered = sum(index < pruned.summarised for index in view.prompt_numbers)
-    return min(covered, len(view.prompts) - 1)
+    covered = (number for index, number in view.prompt_numbers.items() if index < pruned.summarised)
+    return min(max(covered, default=pruned.prompts_left_out), len(view.prompts) - 1)
 
 
 def _needs_a_summary(view: View, pruned: Pruned, room: float) -> bool:

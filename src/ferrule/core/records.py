@@ -21,6 +21,8 @@ Status = Literal["done", "limit", "paused", "refused", "truncated"]
 ToolChoice = Literal["auto", "none", "required"]
 Scope = Literal["tool", "target"]  # what a remembered yes covers
 Hold = Literal["approval", "guard", "unknown"]  # why a call waits for a person
+# Why a write needed no yes, where its tool or the guard might have asked for one.
+Clearance = Literal["plan", "allow rule", "approval rule", "remembered"]
 JsonObject = dict[str, Any]
 
 
@@ -87,6 +89,13 @@ class Setup:
     output_schema: JsonObject | None = None
     deferred: tuple[Definition, ...] = ()
     follows_agent: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    """Whose conversation this is. If there is such a record, it is the first."""
+
+    name: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,6 +195,7 @@ class Checked:
     use: PlanUse | None = None  # if it fits an entry of the plan
     asked_for: str = ""  # for a call that is held after outside text, the user's request
     origins: dict[str, str] | None = None  # and where each of its values came from
+    cleared_by: Clearance | None = None  # for a write that is not held
 
     @property
     def values(self) -> JsonObject | None:
@@ -207,6 +217,8 @@ class Approved:
     call_id: str
     edited: bool = False
     remember: Scope | None = None
+    by: str = ""  # who decided, if the program said
+    at: float | None = None  # when, as Unix time; format 1 does not say
 
 
 @dataclass(slots=True)
@@ -252,6 +264,8 @@ class Result:
     private_fields: tuple[str, ...] = ()
     choice_fields: tuple[str, ...] = ()  # outside text that a plan may choose among; "" is all of it
     took_effect: bool = False  # of an error: the write itself ran, and what came after it failed
+    denied_by: str = ""  # with `denied_at`, as in `Approved`, if a person's no gave this result
+    denied_at: float | None = None
 
     @property
     def had_no_effect(self) -> bool:
@@ -324,4 +338,4 @@ class Nested:
 
 
 RunRecord = Prompt | Reply | Correction | Pruned | Overflowed | LimitReached | Ended
-Record = Setup | Overrides | RunRecord | Planned | Opened | CallRecord | Nested
+Record = Owner | Setup | Overrides | RunRecord | Planned | Opened | CallRecord | Nested

@@ -64,6 +64,16 @@ def status_of(transcript: Transcript) -> str:
     return "paused" if is_paused(transcript) else "running"
 
 
+def unsettled_calls(transcript: Transcript, callers: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """The calls whose locks must outlast a lost process, each after the ids of those it is nested in."""
+    for state in transcript.open_calls:
+        if state.is_unsettled:
+            path = (*callers, state.call.id)
+            yield path
+            if state.inner:
+                yield from unsettled_calls(transcript.inner[state.call.id], path)
+
+
 def after_crash(state: CallState, is_idempotent: bool) -> Interrupted:
     """What becomes of a call that was running when its process ended: it runs again, or it is held.
 

@@ -112,23 +112,23 @@ class UnknownWrites:
     """A conversation's writes that may have taken effect. Its inner agents share them."""
 
     def __init__(self) -> None:
-        self._held_tools: dict[str, str] = {}  # with the id of the call that is the reason
-        self._writes: list[tuple[str, Checked]] = []
+        self.held_tools: dict[str, str] = {}  # with the id of the call that is the reason
+        self.writes: list[tuple[str, Checked]] = []  # each with its tool
 
     def __bool__(self) -> bool:
-        return bool(self._held_tools or self._writes)
+        return bool(self.held_tools or self.writes)
 
     def add(self, state: CallState) -> None:
         """Note a call whose outcome is unknown."""
-        self._held_tools[state.call.name] = state.call.id
+        self.held_tools[state.call.name] = state.call.id
         if state.checked:
-            self._writes.append((state.call.name, state.checked))
+            self.writes.append((state.call.name, state.checked))
 
     def repeated_by(self, tool: str, checked: Checked, known_tools: Container[str]) -> str | None:
         """The id of the write that this call may repeat. A tool that is gone may have been renamed."""
-        if tool in self._held_tools:
-            return self._held_tools[tool]
-        for name, earlier in self._writes:
+        if tool in self.held_tools:
+            return self.held_tools[tool]
+        for name, earlier in self.writes:
             may_be_renamed = name not in known_tools and checked.effect != "read"
             if (name == tool or may_be_renamed) and same_call(earlier, checked):
                 return earlier.call_id
@@ -139,14 +139,14 @@ class UnknownWrites:
         tool, checked = state.call.name, state.checked
         if checked is None or checked.after_unknown is None:
             return
-        self._writes = [
+        self.writes = [
             (name, earlier)
-            for name, earlier in self._writes
+            for name, earlier in self.writes
             if not (
                 (name == tool or earlier.call_id == checked.after_unknown) and same_call(earlier, checked)
             )
         ]
         # If the unknown write is another call of this turn, the model has yet to hear of it and try again.
         is_sibling = any(other is not state and other.call.id == checked.after_unknown for other in turn)
-        if self._held_tools.get(tool) == checked.after_unknown and not is_sibling:
-            del self._held_tools[tool]
+        if self.held_tools.get(tool) == checked.after_unknown and not is_sibling:
+            del self.held_tools[tool]

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 
 from ferrule.core import messages
 from ferrule.core.calls import CallState, InnerRun
+from ferrule.core.checkpoint import BEGINNING, Checkpoint, Grant
 from ferrule.core.content import Outside
 from ferrule.core.dispatch import real_call
 from ferrule.core.guard.evidence import Evidence
@@ -33,6 +34,7 @@ from ferrule.core.records import (
     Opened,
     Overflowed,
     Overrides,
+    Owner,
     Planned,
     Prompt,
     Pruned,
@@ -45,11 +47,10 @@ from ferrule.core.records import (
 )
 from ferrule.core.repeats import UnknownWrites, as_written
 from ferrule.core.scheduler import Turn
-from ferrule.core.view import Prefix, View
+from ferrule.core.view import NO_PROMPT, Prefix, View
 
 PROMPT = "the prompt"  # the source of an `Outside` part
 
-_NO_PROMPT = Prompt(())
 _NOT_BEGUN = Ended("done", answered=False)
 _NO_USAGE = Usage()
 
@@ -71,14 +72,6 @@ class Progress:
     ended: Ended | None = None
 
 
-@dataclass(slots=True)
-class Grant:
-    """What remembered approvals let through for one tool: every call, or those to these `targets`."""
-
-    every_call: bool = False
-    targets: set[str] = field(default_factory=set)
-
-
 # By a tool's name, and then by the names of the agents, run as tools, that lead to it.
 Grants = dict[str, dict[tuple[str, ...], Grant]]
 
@@ -87,16 +80,25 @@ class Transcript:
     """The fold of `records`. Raises ValueError if they are not a valid history.
 
     `caller` and `tool` are for an inner agent: the transcript that it is nested in, and its name there.
+    After a `checkpoint`, `records` and `calls` hold only those that came since.
     """
 
-    def __init__(self, records: Iterable[Record] = (), caller: "Transcript | None" = None, tool: str = ""):
+    def __init__(
+        self,
+        records: Iterable[Record] = (),
+        caller: "Transcript | None" = None,
+        tool: str = "",
+        checkpoint: Checkpoint = BEGINNING,
+    ) -> None:
+        self.checkpoint = checkpoint
+        self.owner = checkpoint.owner
         self.records: list[Record] = []
         self.view = View()
-        self.run = Progress(_NO_PROMPT, ended=_NOT_BEGUN)
+        self.run = Progress(NO_PROMPT, ended=_NOT_BEGUN)
         self.turn: Turn | None = None  # while some call has no result
         self.calls: dict[str, CallState] = {}
         self.inner: dict[str, Transcript] = {}  # by the id of the call that runs the agent
-        self.overrides: Overrides | None = None
+        self.overrides = checkpoint.overrides
         self.writes_finished = 0
         self.notes = ""  # the latest summary that the model wrote
         # What brought outside text, in order. An inner agent's prompt carries its caller's.
@@ -107,8 +109,28 @@ class Transcript:
         self.unknown_writes: UnknownWrites = caller.unknown_writes if caller else UnknownWrites()
         self.grants: Grants = caller.grants if caller else {}
         self.agents: tuple[str, ...] = (*caller.agents, tool) if caller else ()
+        if checkpoint.position:
+            self._restore(checkpoint)
         for record in records:
             self.append(record)
+
+    def _restore(self, checkpoint: Checkpoint) -> None:
+        view, evidence = self.view, self.evidence
+        if checkpoint.setup:
+            self._set_up(checkpoint.setup)
+        view.skip(checkpoint.entries, checkpoint.prompts, checkpoint.kept_prompts)
+        for _, _, prompt in checkpoint.kept_prompts:
+            evidence.add_prompt(prompt)
+        for source in checkpoint.outside_sources:
+            self._mark(source)
+        self.plans.left_over = checkpoint.left_over
+        evidence.writes += checkpoint.writes_after_mark
+        evidence.earlier_private_values = checkpoint.private_values
+        evidence.earlier_steered_tool = checkpoint.steered_tool
+        for tool, agents, grant in checkpoint.grants:
+            self.grants.setdefault(tool, {})[agents] = Grant(grant.every_call, set(grant.targets))
+        self.unknown_writes.held_tools.update(checkpoint.held_tools)
+        self.unknown_writes.writes += checkpoint.unknown_writes
 
     @property
     def open_calls(self) -> list[CallState]:
@@ -118,7 +140,18 @@ class Transcript:
     @property
     def has_prompt(self) -> bool:
         """Whether any run has begun."""
-        return self.run.prompt is not _NO_PROMPT
+        return self.run.prompt is not NO_PROMPT
+
+    def has_call(self, call_id: str) -> bool:
+        """Whether any call has had this id, before the checkpoint too."""
+        return call_id in self.calls or f"\n{call_id}\n" in self.checkpoint.call_ids
+
+    def latest_writes(self, most: int) -> list[str]:
+        """A line for each of the latest writes that have started."""
+        if most == 0:
+            return []
+        writes = [state for state in self.calls.values() if state.started and state.writes]
+        return [*self.checkpoint.latest_writes, *(state.describe() for state in writes[-most:])][-most:]
 
     def inner_of(self, state: CallState) -> "Transcript":
         """The transcript of the agent that this call runs. It is begun if there is none."""
@@ -136,13 +169,16 @@ class Transcript:
             self.inner_of(self.calls[record.call_id]).append(record.record)
             self.run.usage += _usage_of(record)
         elif isinstance(record, Setup):
-            self.view.set_up(record)
-            self.evidence.add_setup(record, self.agents)
+            self._set_up(record)
         elif isinstance(record, Planned):
             self.plans.add(record)
             self.run.usage += record.usage
         elif isinstance(record, Overrides):
             self.overrides = record
+        elif isinstance(record, Owner):
+            if self.records or self.checkpoint.position:
+                raise ValueError("an Owner came after the first record")
+            self.owner = record.name
         elif isinstance(record, Opened):
             self._require_new_ids((record.call,))
             self._open(record.call, sent=None)
@@ -151,6 +187,10 @@ class Transcript:
         else:
             self._apply_to_run(record)
         self.records.append(record)
+
+    def _set_up(self, setup: Setup) -> None:
+        self.view.set_up(setup)
+        self.evidence.add_setup(setup, self.agents)
 
     def _apply_to_run(self, record: RunRecord) -> None:
         run = self.run

@@ -5,6 +5,7 @@ only grows, so each request extends the last. A `Pruned` record rebuilds it from
 what is stored.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ _WORTH_A_STUB = 300  # characters
 _RESTATED_BYTES = 2_000
 _STEADYING_TOKENS = 500  # keeps a provider's fixed overhead from skewing the ratio on small requests
 _UNPRUNED = Pruned()
+_NOT_READ = UserMessage((), notice=True)
+NO_PROMPT = Prompt(())
 NO_SETUP = Setup("")
 
 
@@ -48,13 +51,34 @@ class View:
         self.accepted = 0  # the size of the latest request that got a reply
         self._memo: dict[Any, Any] = {}
         self._stale = 0
+        self._skipped = 0  # how many of the first entries were not read; see `skip`
+
+    def skip(self, entries: int, prompts: int, kept: Iterable[tuple[int, int, Prompt]]) -> None:
+        """Begin after this many entries and prompts, which a later summary is known to replace.
+
+        `kept` has those of the prompts that are still sent, each after its index and its number.
+        """
+        self._skipped = entries
+        self.entries = [_NOT_READ] * entries
+        self.prompts = [NO_PROMPT] * prompts
+        for index, number, prompt in kept:
+            self.prompts[number - 1] = prompt
+            self.prompt_numbers[index] = number
+            self.entries[index] = UserMessage(page_prompt(prompt, number, most=None))
+
+    @property
+    def is_whole(self) -> bool:
+        """False from a `skip` until that summary comes. Until then `messages` is not what was sent."""
+        return self.pruned.summarised >= self._skipped
 
     def request(self, tool_choice: ToolChoice, only_tool: str | None = None) -> Request:
         """The next request."""
         return Request(self.setup, self.messages, tool_choice, only_tool, self._stale, self._memo)
 
     def prefix(self) -> Prefix:
-        """The request as it stands now."""
+        """The request as it stands now, or only its setup if the rest is not known."""
+        if not self.is_whole:
+            return Prefix(self.setup, [], 0, 0, 0)
         return Prefix(self.setup, self.messages, len(self.messages), self._stale, len(self.prompts))
 
     def set_up(self, setup: Setup) -> None:
@@ -77,7 +101,7 @@ class View:
         """Add the model's turn, and learn from its token count."""
         self.accepted = self.size
         reported = reply.usage.input_tokens // max(1, reply.usage.requests)
-        if reported:
+        if reported and self.is_whole:
             # Never below 1: pruning early costs little, and some servers count only uncached tokens.
             self.ratio = max(1.0, (reported + _STEADYING_TOKENS) / (self.accepted + _STEADYING_TOKENS))
         if reply.calls or reply.text.strip():  # providers refuse an empty turn
@@ -98,7 +122,7 @@ class View:
         if pruned.summary is not None:
             self.summary = _notice(pruned.summary)
         self.pruned = pruned
-        self.messages = self.after(pruned)
+        self.messages = self.after(pruned) if self.is_whole else []
         self.size = self.size_with(self.messages)
         self._note_new_prefix()
 

@@ -1,1 +1,1 @@
-"""Conversations that outlive a process: their stored form, the SQLite file, and locks between processes."""
+"""Conversations that outlive a process: their stored form, and the SQLite and PostgreSQL stores."""

@@ -2,7 +2,7 @@
 
 A record is a JSON object with one key, its tag: `{"Reply": {...}}`. An image is `{"image": base64}`.
 
-Format 2 added three kinds of record and some fields, so a format 1 record is also a valid format 2 one. A tag
+Format 2 added four kinds of record and some fields, so a format 1 record is also a valid format 2 one. A tag
 or a field that is not known here is refused: it may say something that must not be ignored.
 """
 
@@ -19,12 +19,15 @@ from ferrule.core import records
 from ferrule.core.content import Image
 from ferrule.core.records import Nested, Record
 
+TimedRecord = tuple[float, Record]  # with its Unix time
+
 DUMP_VERSION = 2
 _FORMAT = "ferrule.conversation"
 _UNKNOWN_FIELD = "a {tag} record has the unknown field `{name}`: upgrade ferrule"
 
 # The tags are stored, so they stay as they are if a class is renamed.
 _KINDS: dict[str, Any] = {
+    "Owner": records.Owner,
     "Setup": records.Setup,
     "Overrides": records.Overrides,
     "Prompt": records.Prompt,
@@ -58,9 +61,19 @@ _ADDED_IN_FORMAT_2 = {
         "use",
         "asked_for",
         "origins",
+        "cleared_by",
     ),
+    "Approved": ("by", "at"),
     "Reply": ("shown",),
-    "Result": ("is_json", "trusted_fields", "private_fields", "choice_fields"),
+    "Result": (
+        "is_json",
+        "trusted_fields",
+        "private_fields",
+        "choice_fields",
+        "took_effect",
+        "denied_by",
+        "denied_at",
+    ),
     "Correction": ("empty",),
     "Pruned": ("prompts_left_out", "earlier_prompt_chars", "latest_prompt_chars", "withheld"),
 }
@@ -107,7 +120,7 @@ def decode(stored: Any) -> Record:
 
 
 def encode_record(record: Record) -> str:
-    """A record as one line of JSON, for a journal of your own."""
+    """A record as one line of JSON, as a journal stores it."""
     return encode(record).decode()
 
 

@@ -1,240 +1,198 @@
-"""The SQLite journal: every conversation's records, and what can be asked of them.
-
-This file has the queries. `schema` has the tables, `database` runs the changes on its thread, and `lock_file`
-and `named_locks` keep processes apart.
-"""
+"""The journal as a program sees it: what can be listed, read, copied and deleted across conversations."""
 
 import json
 import os
-import sqlite3
 import time
-from collections.abc import Sequence
-from concurrent.futures import Future
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from functools import partial
-from hashlib import blake2b
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from typing import get_args
 
-from pydantic_core import from_json
-
-from ferrule.core.records import JsonObject
+from ferrule.core.events import ToolCall, as_tool_call, description_in
+from ferrule.core.records import JsonObject, Status
+from ferrule.core.recovery import held_calls
 from ferrule.core.transcript import Transcript
-from ferrule.errors import BusyError, JournalError
-from ferrule.journal import codec
-from ferrule.journal.backend import TimedRecord
-from ferrule.journal.database import Database, database_at, request_scrub
-from ferrule.journal.lock_file import lease_offset
-from ferrule.journal.paths import journal_path
-from ferrule.locks import Locks, Release
+from ferrule.errors import BusyError, JournalError, needs_extra
+from ferrule.journal.audit import Write, writes_in
+from ferrule.journal.backend import Row, as_future
+from ferrule.journal.codec import TimedRecord
+from ferrule.journal.log import batch_for
+from ferrule.journal.postgres.address import is_postgres_url
+from ferrule.journal.reading import decoded, folded, folded_from_checkpoint
+from ferrule.journal.store import Selection, Store, Summary, corrupt, id_hash
 
-_DELETE_BATCH = 100  # conversations in one transaction, so that runs can commit in between
-_SCRUB_SECONDS = 0.1  # enough for short reads to end; after a longer one the scrub is done in the background
+STATUSES = ("new", "running", "interrupted", *get_args(Status))
 
 
 @dataclass(frozen=True, slots=True)
-class Summary:
-    """One conversation in a listing.
+class Pending:
+    """A held call, with all that it takes to reopen its conversation, which last changed at `since`."""
 
-    `status` is that of the latest run, or "running", or "interrupted" if it can be resumed.
-    """
-
-    id: str
-    updated: datetime
-    status: str
-    title: str
+    conversation_id: str
+    owner: str | None
+    since: datetime
+    call: ToolCall
 
 
 class Journal:
-    """A SQLite file, made on first use, that only its owner can read. Many processes may share it.
+    """A SQLite file, or a PostgreSQL database by its "postgresql://" URL. Many processes may share either.
 
-    It is a `JournalBackend`, and needs no closing. Any method may raise `JournalError`. A URL or a connection
-    string in place of the path raises ValueError.
+    The file or the tables are made on first use, and without `create` their absence is a ValueError. So is
+    any other kind of URL. There is nothing to close.
+
+    Any method may raise `JournalError`, and waits for its answer: from async code, call it with
+    `asyncio.to_thread`. None of them checks owners.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = journal_path(path)
-        self.conversations(0)  # a bad file is reported now, not in the middle of a run
-        self._database.scrub()  # in case a process exited before it could
+    def __init__(self, path: str | os.PathLike[str], *, create: bool = True) -> None:
+        self.store = _open_store(path, create)
+        self.path = self.store.location  # of a URL, all but the password
 
     def __repr__(self) -> str:
         return f"Journal({self.path!r})"
 
     def __contains__(self, conversation_id: str) -> bool:
-        return bool(self._database.read("SELECT 1 FROM conversations WHERE id = ?", conversation_id))
+        return self.summary(conversation_id) is not None
 
-    @property
-    def locks(self) -> Locks:
-        """The named locks of tools. They hold within this process, and between all that share the file."""
-        return self._database.locks
+    def conversations(
+        self, limit: int | None = None, *, status: str | None = None, owner: str | None = None
+    ) -> list[Summary]:
+        """The conversations, the latest first. Those whose `status` is "interrupted" can be resumed."""
+        if status is not None and status not in STATUSES:
+            raise ValueError(f"a status is one of {', '.join(STATUSES)}, not {status!r}")
+        statuses = None if status is None else (status,)
+        return self.store.summaries(Selection(statuses=statuses, owner=owner, limit=limit))
 
-    def try_lease(self, conversation_id: str) -> Release | None:
-        """Take the sole right to append to a conversation. Returns what gives it back, or None if taken."""
-        return self._database.lock_file.try_lock(lease_offset(conversation_id))
+    def summary(self, conversation_id: str) -> Summary | None:
+        """One conversation as `conversations` lists it, or None if there is none of this id."""
+        return next(iter(self.store.summaries(Selection(id=conversation_id))), None)
 
-    def conversations(self, limit: int | None = None) -> list[Summary]:
-        """The conversations, the latest first."""
-        query = "SELECT id, updated, status, title FROM conversations ORDER BY updated DESC LIMIT ?"
-        rows = self._database.read(query, -1 if limit is None else limit)
-        summaries = []
-        for conversation_id, updated, status, title in rows:
-            if status == "running" and not _is_leased(self._database, conversation_id):
-                status = "interrupted"
-            when = datetime.fromtimestamp(updated, UTC)
-            summaries.append(Summary(id=conversation_id, updated=when, status=status, title=title))
-        return summaries
+    def pending(self, *, owner: str | None = None) -> list[Pending]:
+        """The calls that wait for a person, in all conversations that are not running. The oldest is first.
 
-    def read(self, conversation_id: str, start: int = 0) -> list[TimedRecord]:
-        """A conversation's records from position `start` on, each with exactly the time that it was given."""
-        query = """
-            SELECT position, time, body FROM records WHERE conversation = ? AND position >= ?
-            ORDER BY position
+        A write that a crash cut off is among them once its conversation has been resumed.
         """
-        records = []
-        rows = self._database.read(query, conversation_id, start)
-        try:
-            for expected, (position, at, body) in enumerate(rows, start):
-                if position != expected:
-                    raise ValueError("a record is missing")
-                records.append((at, codec.decode(from_json(body))))
-        except (TypeError, ValueError) as error:
-            raise self._corrupt(conversation_id, error) from None
-        return records
+        pending = []
+        for each in reversed(
+            self.store.summaries(Selection(statuses=("paused", "interrupted"), owner=owner))
+        ):
+            for held in held_calls(self._from_checkpoint(each.id)):
+                call = as_tool_call(held.state, description_in(held.transcript, held.state.call.name))
+                pending.append(Pending(each.id, each.owner, each.updated, replace(call, id=held.id)))
+        return pending
+
+    def audit(
+        self, conversation_id: str | None = None, *, owner: str | None = None, since: datetime | None = None
+    ) -> Iterator[Write]:
+        """Every write, with what let it run, one conversation after another. The latest to change is last.
+
+        `since` leaves out the writes that neither started nor were decided from then on.
+        """
+        cutoff = None if since is None else since.timestamp()
+        for each in reversed(self.store.summaries(Selection(id=conversation_id, owner=owner, since=cutoff))):
+            try:
+                writes = list(writes_in(each.id, self.read(each.id)))
+            except ValueError as error:
+                raise corrupt(self.store, each.id, error) from None
+            for write in writes:
+                latest = max([write.at, *(decision.at for decision in write.decisions)])
+                if cutoff is None or latest.timestamp() >= cutoff:
+                    yield write
+
+    def read(self, conversation_id: str) -> list[TimedRecord]:
+        """A conversation's records, each after its Unix time."""
+        rows = self._rows(conversation_id)
+        return list(zip([at for at, _ in rows], decoded(self.store, conversation_id, rows), strict=True))
 
     def transcript(self, conversation_id: str) -> Transcript:
-        """A conversation's state as its records give it. That of an unknown conversation is empty."""
-        try:
-            return Transcript(record for _, record in self.read(conversation_id))
-        except ValueError as error:
-            raise self._corrupt(conversation_id, error) from None
-
-    def append(
-        self, conversation_id: str, start: int, records: Sequence[TimedRecord], status: str, title: str
-    ) -> "Future[None]":
-        """Store records after the `start` that are there. Only the holder of the lease may do this.
-
-        The future is done once they are on disk. It fails if the conversation has some other number of
-        records, as it does after a deletion.
-        """
-        rows = [
-            (conversation_id, position, at, codec.encode(record).decode())
-            for position, (at, record) in enumerate(records, start)
-        ]
-
-        def change(sqlite: sqlite3.Connection) -> None:
-            self._check_length(sqlite, conversation_id, start)
-            sqlite.executemany("INSERT INTO records VALUES (?, ?, ?, ?)", rows)
-            if start == 0:
-                _ensure_listed(sqlite, conversation_id)
-            sqlite.execute(
-                "UPDATE conversations SET updated = ?, status = ?, title = ? WHERE id = ?",
-                (time.time(), status, title, conversation_id),
-            )
-
-        return self._database.submit(change)
+        """A conversation's state as all its records give it. That of an unknown conversation is empty."""
+        return folded(self.store, conversation_id, self._rows(conversation_id))
 
     def notes(self, conversation_id: str) -> JsonObject:
         """What `set_notes` stored. The command line keeps there how to load the conversation's tools."""
-        query = "SELECT notes FROM conversations WHERE id = ? AND notes IS NOT NULL"
-        rows = self._database.read(query, conversation_id)
-        if not rows:
-            return {}
-        return dict(json.loads(rows[0][0]))
+        return dict(json.loads(self.store.notes(conversation_id) or "{}"))
 
     def set_notes(self, conversation_id: str, notes: JsonObject) -> None:
         """Keep a JSON object beside a conversation, in place of any earlier one. No model sees it."""
-        text = json.dumps(notes)
-
-        def change(sqlite: sqlite3.Connection) -> None:
-            _ensure_listed(sqlite, conversation_id)
-            sqlite.execute("UPDATE conversations SET notes = ? WHERE id = ?", (text, conversation_id))
-
-        self._database.submit(change).result()
+        self.store.set_notes(conversation_id, json.dumps(notes))
 
     def delete(self, conversation_id: str) -> bool:
         """Delete a conversation, and return whether there was one. Raises BusyError if it is running."""
-        release = self.try_lease(conversation_id)
-        if release is None:
-            raise BusyError(f"conversation {conversation_id!r} is running, and cannot be deleted")
-        try:
-            count = self._database.submit(lambda sqlite: _erase(sqlite, [conversation_id])).result()
-        finally:
-            release()
-        self._database.scrub(_SCRUB_SECONDS)
-        return count > 0
+        with self._leased(conversation_id, "deleted"):
+            return self.store.delete(conversation_id)
 
     def delete_older_than(self, age: timedelta, *, unfinished: bool = False) -> int:
         """Delete the conversations that last changed more than `age` ago, and return how many.
 
         Paused and interrupted ones are spared unless `unfinished` is true. Running ones always are.
         """
-        database = self._database
-        cutoff = time.time() - age.total_seconds()
-        query = "SELECT id FROM conversations WHERE updated < ?"
-        if not unfinished:
-            query += " AND status NOT IN ('paused', 'running')"
-
-        def erase_if_still_old(candidates: list[str], sqlite: sqlite3.Connection) -> int:
-            old = []
-            for conversation_id in candidates:
-                is_old = sqlite.execute(f"{query} AND id = ?", (cutoff, conversation_id)).fetchall()
-                if is_old and not _is_leased(database, conversation_id):
-                    old.append(conversation_id)
-            return _erase(sqlite, old)
-
-        found = [conversation_id for (conversation_id,) in database.read(query, cutoff)]
-        count = 0
-        for first in range(0, len(found), _DELETE_BATCH):
-            batch = found[first : first + _DELETE_BATCH]
-            count += database.submit(partial(erase_if_still_old, batch)).result()
-        database.scrub(_SCRUB_SECONDS)
-        return count
+        return self.store.delete_older_than(time.time() - age.total_seconds(), unfinished)
 
     def was_deleted(self, conversation_id: str) -> bool:
         """Whether a conversation of this id was ever deleted, even if the id has been used again since."""
-        query = "SELECT 1 FROM tombstones WHERE id_hash = ?"
-        return bool(self._database.read(query, _id_hash(conversation_id)))
+        return as_future(self.store.was_deleted(conversation_id)).result()
 
-    @property
-    def _database(self) -> Database:
-        return database_at(self.path)  # looked up each time, because a forked child needs its own
+    def copy_to(self, target: "Journal | str | os.PathLike[str]") -> int:
+        """Copy every conversation to another journal, and return for how many it lacked any record.
 
-    def _check_length(self, sqlite: sqlite3.Connection, conversation_id: str, expected: int) -> None:
-        query = "SELECT max(position) FROM records WHERE conversation = ?"
-        [(last,)] = sqlite.execute(query, (conversation_id,))
-        length = 0 if last is None else last + 1
-        if length < expected:
-            raise JournalError(f"conversation {conversation_id!r} has been deleted from {self.path}")
-        if length > expected:
+        It can be repeated, and leaves alone what has gone on or been deleted in the target since. Raises
+        BusyError if a conversation is running, and JournalError if the two hold different histories of one.
+        Afterwards, use only the target: each journal would run a held call once.
+        """
+        target = target if isinstance(target, Journal) else Journal(target)
+        if target.path == self.path:
+            raise ValueError(f"{self.path} cannot be copied to itself")
+        deleted_only_there = set(target.store.tombstones()).difference(self.store.tombstones())
+        count = 0
+        for each in reversed(self.conversations()):
+            if id_hash(each.id) not in deleted_only_there:
+                with self._leased(each.id, "copied"), target._leased(each.id, "copied"):
+                    count += self._copy_one(each.id, target)
+        target.store.add_tombstones(self.store.tombstones())
+        return count
+
+    def _copy_one(self, conversation_id: str, target: "Journal") -> bool:
+        rows, there = self._rows(conversation_id), target._rows(conversation_id)
+        if rows[: len(there)] != there[: len(rows)]:
             raise JournalError(
-                f"conversation {conversation_id!r} in {self.path} has been changed, or deleted and begun "
-                "anew, since it was read"
+                f"{self.path} and {target.path} hold different histories of {conversation_id!r}"
             )
+        missing = rows[len(there) :]
+        if missing:
+            batch = batch_for(folded(self.store, conversation_id, rows), len(there), missing)
+            as_future(target.store.append(conversation_id, batch)).result()
+        notes = self.store.notes(conversation_id)
+        if notes is not None and target.store.notes(conversation_id) is None:
+            target.store.set_notes(conversation_id, notes)
+        return bool(missing)
 
-    def _corrupt(self, conversation_id: str, error: Exception) -> JournalError:
-        return JournalError(f"conversation {conversation_id!r} in {self.path} is corrupt: {error}")
+    def _rows(self, conversation_id: str) -> list[Row]:
+        return list(as_future(self.store.read(conversation_id)).result())
+
+    def _from_checkpoint(self, conversation_id: str) -> Transcript:
+        text, rows = self.store.read_from_checkpoint(conversation_id).result()
+        transcript = folded_from_checkpoint(self.store, conversation_id, text, rows)
+        return transcript or self.transcript(conversation_id)
+
+    @contextmanager
+    def _leased(self, conversation_id: str, action: str) -> Iterator[None]:
+        end_lease = as_future(self.store.try_lease(conversation_id)).result()
+        if end_lease is None:
+            raise BusyError(f"conversation {conversation_id!r} is running, and cannot be {action}")
+        try:
+            yield
+        finally:
+            as_future(end_lease()).result()
 
 
-def _is_leased(database: Database, conversation_id: str) -> bool:
-    return database.lock_file.is_locked(lease_offset(conversation_id))
+def _open_store(location: str | os.PathLike[str], create: bool) -> Store:
+    if isinstance(location, str) and is_postgres_url(location):
+        try:
+            from ferrule.journal.postgres.store import PostgresStore
+        except ImportError as error:
+            raise JournalError(f"a journal in PostgreSQL {needs_extra('postgres')}") from error
+        return PostgresStore(location, create)
+    from ferrule.journal.sqlite.store import SqliteStore
 
-
-def _ensure_listed(sqlite: sqlite3.Connection, conversation_id: str) -> None:
-    statement = "INSERT OR IGNORE INTO conversations (id, updated, status, title) VALUES (?, ?, 'new', '')"
-    sqlite.execute(statement, (conversation_id, time.time()))
-
-
-def _erase(sqlite: sqlite3.Connection, conversation_ids: list[str]) -> int:
-    """Replace conversations with tombstones, and return how many of them there were."""
-    count = 0
-    for conversation_id in conversation_ids:
-        sqlite.execute("DELETE FROM records WHERE conversation = ?", (conversation_id,))
-        if sqlite.execute("DELETE FROM conversations WHERE id = ?", (conversation_id,)).rowcount:
-            sqlite.execute("INSERT OR IGNORE INTO tombstones VALUES (?)", (_id_hash(conversation_id),))
-            count += 1
-    if count:
-        request_scrub(sqlite)
-    return count
-
-
-def _id_hash(conversation_id: str) -> bytes:
-    return blake2b(conversation_id.encode(), digest_size=16).digest()
+    return SqliteStore(location, create)

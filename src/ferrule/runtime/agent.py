@@ -12,17 +12,19 @@ from ferrule.core.request import Model
 from ferrule.journal.backend import JournalBackend, checked_backend
 from ferrule.providers import resolve
 from ferrule.providers.fallback import FallbackModel
+from ferrule.runtime.blocking import wait_for
 from ferrule.runtime.config import AgentConfig, CallConfig, Hook, Planner
-from ferrule.runtime.conversation import Conversation
+from ferrule.runtime.conversation import Conversation, require_owner
 from ferrule.runtime.decisions import Approver
 from ferrule.runtime.dumps import CopiedCalls
 from ferrule.runtime.inner_agents import InnerAgent
 from ferrule.runtime.logs import MemoryLog
 from ferrule.runtime.overrides import ConversationConfig
 from ferrule.runtime.ports import Observer
-from ferrule.runtime.prompts import PromptLike, require_id
+from ferrule.runtime.prompts import PromptLike, require_id, require_name
 from ferrule.runtime.run import Run, T
 from ferrule.runtime.stream import Stream
+from ferrule.threads import is_on_an_event_loop
 from ferrule.tools.output import OutputType
 from ferrule.tools.signature import Signature
 from ferrule.tools.tool import Options, Tool, legal_name
@@ -30,6 +32,10 @@ from ferrule.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
+
+    from ferrule.journal.journal import Journal
+
+    JournalLike = str | os.PathLike[str] | Journal | JournalBackend
 
 
 class Agent(Generic[T]):
@@ -42,11 +48,12 @@ class Agent(Generic[T]):
         system: Your own system text, which follows `instructions`.
         instructions: Replaces ferrule's short default on when to call tools and how to treat results.
         output_type: The type of `Run.output`.
-        approve: Decides on held calls. Without it, the run pauses.
+        approve: Decides on held calls. Without it, the run pauses. It may also take the `Context`.
         guard: After outside text, holds the calls that the user did not ask for.
         planner: The model that tells the guard what the user asked for. By default, `model`.
-        journal: A SQLite file, or a `JournalBackend`, that keeps conversations across crashes.
+        journal: Keeps conversations across crashes: a SQLite file, a "postgresql://" URL, or a backend.
         hook: `async def hook(call, proceed)` wraps each call, and may change arguments and result.
+            It may also take the `Context`.
         max_steps: Model turns in a run, before one last request for an answer.
         max_total_tokens: The same kind of limit, on the run's input and output tokens.
         max_seconds: The same kind of limit, on time.
@@ -71,7 +78,7 @@ class Agent(Generic[T]):
         approve: Approver | None = None,
         guard: bool = True,
         planner: str | Model | None = None,
-        journal: str | os.PathLike[str] | JournalBackend | None = None,
+        journal: "JournalLike | None" = None,
         hook: Hook | None = None,
         max_steps: int = 25,
         max_total_tokens: int | None = None,
@@ -92,16 +99,14 @@ class Agent(Generic[T]):
             "context_tokens": context_tokens,
         }
         _require_positive(**{name: value for name, value in optional.items() if value is not None})
-        for option, function in (("approve", approve), ("hook", hook)):
-            if function is not None and not callable(function):
-                raise TypeError(f"{option} must be a function, not {function!r}")
+        calls = CallConfig.of(Toolbox(()), approve, hook, guard, max_result_chars)
         resolved = _with_fallback(model, fallback)
         context_tokens = context_tokens or min(resolved.context_window, Limits().context)
         without_tools = AgentConfig(
             name=name,
             model=resolved,
             planner=_planner(planner, resolved, context_tokens),
-            calls=CallConfig(Toolbox(()), approve, hook, guard, max_result_chars),
+            calls=calls,
             limits=Limits(max_steps, max_total_tokens, max_seconds, context_tokens),
             instructions=instructions,
             system=system,
@@ -112,7 +117,7 @@ class Agent(Generic[T]):
             observers=_checked_observers(observers),
         )
         self._config = without_tools.with_tools(tools)
-        self._journal = _open_journal(journal)
+        self._journal, self._backend = _open_journal(journal)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Conversations and workers hold on to the options, so a change here would reach only some runs.
@@ -159,28 +164,43 @@ class Agent(Generic[T]):
         return self.conversation().stream(prompt, deps=deps, tool_choice=tool_choice)
 
     def conversation(
-        self, id: str | None = None, *, system: str | None = None, tools: Iterable[Tool] | None = None
+        self,
+        id: str | None = None,
+        *,
+        owner: str | None = None,
+        system: str | None = None,
+        tools: Iterable[Tool] | None = None,
     ) -> Conversation[T]:
         """A new conversation, or with `id` the one of that name in the journal, if it is there.
 
-        `system` and `tools` replace the agent's for this conversation, also when it is reopened without them.
+        It keeps the `owner` that it began with, or none, and raises OwnerError for any other. `system` and
+        `tools` replace the agent's for this conversation, also when it is reopened without them.
+
+        This reads the journal at once, except on an event loop, where the first use does.
         """
-        if id is not None and self._journal is None:
+        if id is not None and self._backend is None:
             raise ValueError("conversation(id) needs a journal to keep it in: pass journal= to the Agent")
         require_id(id)
+        require_name("owner", owner)
         config = ConversationConfig(self._config, system, tools)
         conversation_id = id or os.urandom(8).hex()
-        if self._journal is None:
-            return Conversation(conversation_id, config, MemoryLog())
+        if self._backend is None:
+            return Conversation(conversation_id, owner, config, MemoryLog())
         from ferrule.journal.log import JournalLog
 
-        log = JournalLog(self._journal, conversation_id)
-        if id is not None:
-            log.refresh()
-        return Conversation(conversation_id, config, log, self._journal)
+        log = JournalLog(self._backend, conversation_id, is_new=id is None)
+        if id is not None and not is_on_an_event_loop():
+            wait_for(log.refresh())
+            require_owner(conversation_id, log.transcript, owner)
+        return Conversation(conversation_id, owner, config, log)
 
-    def load(self, text: str | bytes, *, tools: Iterable[Tool] | None = None) -> Conversation[T]:
-        """The conversation that `Conversation.dump` gave. A journal that is further on wins."""
+    def load(
+        self, text: str | bytes, *, owner: str | None = None, tools: Iterable[Tool] | None = None
+    ) -> Conversation[T]:
+        """The conversation that `Conversation.dump` gave. A journal that is further on wins.
+
+        `owner` must be the conversation's. This waits for the journal, if there is one.
+        """
         from ferrule.journal import codec
         from ferrule.journal.log import JournalLog
 
@@ -190,15 +210,16 @@ class Agent(Generic[T]):
             log: MemoryLog | JournalLog = MemoryLog(dump.records)
         except ValueError as error:
             raise ValueError(f"cannot load this conversation: {error}") from None
+        require_owner(dump.id, log.transcript, owner)
         is_from_dump = True
-        if self._journal is not None:
-            log = JournalLog(self._journal, dump.id)
+        if self._backend is not None:
+            log = JournalLog(self._backend, dump.id, uses_checkpoint=False)
+            wait_for(log.refresh())
+            require_owner(dump.id, log.transcript, owner)
             is_from_dump = log.merge(dump.records)
         turn = log.transcript.turn
         copied = CopiedCalls(turn, dump.has_journal) if turn and is_from_dump else None
-        return Conversation(
-            dump.id, ConversationConfig(self._config, tools=tools), log, self._journal, copied
-        )
+        return Conversation(dump.id, owner, ConversationConfig(self._config, tools=tools), log, copied)
 
     def as_tool(self, **options: Unpack[Options]) -> Tool:
         """This agent as a tool for another. Give it a `description` that says what to ask of it.
@@ -257,12 +278,15 @@ def _checked_observers(observers: Iterable[Observer]) -> tuple[Observer, ...]:
     return checked
 
 
-def _open_journal(journal: str | os.PathLike[str] | JournalBackend | None) -> JournalBackend | None:
-    if not isinstance(journal, str | os.PathLike):
-        return None if journal is None else checked_backend(journal)
+def _open_journal(journal: "JournalLike | None") -> "tuple[JournalLike | None, JournalBackend | None]":
+    """The journal as users see it, and what stores its records."""
+    if journal is None:
+        return None, None
     from ferrule.journal.journal import Journal
 
-    return Journal(journal)
+    if isinstance(journal, str | os.PathLike):
+        journal = Journal(journal)
+    return journal, journal.store if isinstance(journal, Journal) else checked_backend(journal)
 
 
 def _require_positive(**limits: Any) -> None:

@@ -2,21 +2,21 @@
 
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 from ferrule.core.content import encodable
-from ferrule.core.events import ToolCall
 from ferrule.core.model_steps import Limits
 from ferrule.core.records import Setup
 from ferrule.core.request import Model
 from ferrule.runtime.decisions import Approver
 from ferrule.runtime.ports import Observer
+from ferrule.tools.injection import Callback, required_after
 from ferrule.tools.output import OutputType
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolbox import Toolbox
 
-Hook = Callable[[ToolCall, Callable[..., Awaitable[Any]]], Awaitable[Any]]
+Hook = Callable[..., Awaitable[Any]]  # of the ToolCall and `proceed`, and the Context if it takes one
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,10 +24,25 @@ class CallConfig:
     """All that it takes to check and run a call. The fields are the `Agent`'s options of those names."""
 
     toolbox: Toolbox
-    approve: Approver | None = None
-    hook: Hook | None = None
+    approve: Callback | None = None
+    hook: Callback | None = None
     guard: bool = True
     max_result_chars: int = 30_000
+
+    @staticmethod
+    def of(
+        toolbox: Toolbox, approve: Approver | None, hook: Hook | None, guard: bool, max_result_chars: int
+    ) -> "CallConfig":
+        """From the options as a user gives them. Raises TypeError for one that should be a function."""
+        return CallConfig(
+            toolbox, _callback("approve", approve, 1), _callback("hook", hook, 2), guard, max_result_chars
+        )
+
+
+def _callback(option: str, function: Callable[..., Any] | None, arity: int) -> Callback | None:
+    if function is not None and not callable(function):
+        raise TypeError(f"{option} must be a function, not {function!r}")
+    return None if function is None else Callback(function, partial(required_after, arity))
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ferrule.core.recovery import held_calls
 from ferrule.core.scheduler import Turn
 from ferrule.core.transcript import Transcript
-from ferrule.journal.backend import JournalBackend
+from ferrule.journal.backend import JournalBackend, settled
 from ferrule.runtime.decisions import Decision, Deny
 
 _OTHERWISE = "Or deny them all, or send a new message: the model can then ask for them again."
@@ -23,14 +23,14 @@ class CopiedCalls:
     turn: Turn
     had_journal: bool  # when it was dumped
 
-    def why_they_cannot_run(self, journal: JournalBackend | None, conversation_id: str) -> str | None:
+    async def why_they_cannot_run(self, journal: JournalBackend | None, conversation_id: str) -> str | None:
         """None if this journal may take them in."""
         if journal is None:
             return (
                 "the held calls of a loaded dump can be approved only through a journal, which makes sure "
                 f"that they run once: pass journal= to the Agent. {_OTHERWISE}"
             )
-        if journal.was_deleted(conversation_id):
+        if await settled(journal.was_deleted(conversation_id)):
             return (
                 f"conversation {conversation_id!r} has been deleted from the journal, so its held calls may "
                 "have run already. Deny them all, or send a new message: the model can then ask anew."

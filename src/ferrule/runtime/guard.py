@@ -14,6 +14,7 @@ from functools import cache, partial
 from typing import Any
 
 from ferrule.core.calls import CallState
+from ferrule.core.checkpoint import Grant
 from ferrule.core.guard.answers import AnswerFilter
 from ferrule.core.guard.matching import Argument, Fit, ProposedCall, fit_call
 from ferrule.core.guard.plan import EACH, ToolEntries
@@ -21,8 +22,8 @@ from ferrule.core.guard.plan_request import own_words
 from ferrule.core.guard.provenance import Provenance
 from ferrule.core.guard.targets import Parts, take_apart
 from ferrule.core.guard.verdict import Verdict, judge, origins, problem_in_content, reason_for
-from ferrule.core.records import Checked, JsonObject, Planned, PlanUse, Scope
-from ferrule.core.transcript import Grant, Transcript
+from ferrule.core.records import Checked, Clearance, JsonObject, Planned, PlanUse, Scope
+from ferrule.core.transcript import Transcript
 from ferrule.runtime.calls.values import Values, values_as_json
 from ferrule.runtime.config import Planner, find_tool, inner_agent, same_tool
 from ferrule.runtime.planned_values import PlannedValues, given_values
@@ -42,6 +43,7 @@ class Ruling:
     use: PlanUse | None = None
     targets: tuple[str, ...] = ()
     can_remember: tuple[Scope, ...] = ()
+    cleared_by: Clearance | None = None
 
 
 @dataclass
@@ -103,12 +105,12 @@ class Guard:
         granted = call.granted_targets = self.grant_for(tool).targets
         targets = tuple(str(value) for _, value in parts.targets)
         if targets and granted.issuperset(targets) and not self._problem_in_payload(call, parts):
-            return Ruling()
+            return Ruling(cleared_by="remembered")
         if may_plan:
             await self._ensure_plan(state)
         verdict = self._judge(call, transcript.agents, state, tool)
         if verdict.problem is None:
-            return Ruling(use=verdict.use)
+            return Ruling(use=verdict.use, cleared_by="plan")
         self._advise(tool, transcript)
         reason = reason_for(verdict.problem, transcript.outside_sources)
         use = verdict.use or self.let_through(transcript, state, tool, checked, values).use  # after a yes

@@ -27,7 +27,7 @@ class MemoryLog:
     async def flush(self) -> None:
         """See `Log.flush`."""
 
-    def refresh(self) -> None:
+    async def refresh(self) -> None:
         """See `Log.refresh`."""
 
     @asynccontextmanager
@@ -63,7 +63,7 @@ class InnerLog:
         """See `Log.flush`."""
         await self._caller.flush()
 
-    def refresh(self) -> None:
+    async def refresh(self) -> None:
         """Nobody else can add to it, since it lives only while its caller has the lease."""
 
     def lease(self) -> AbstractAsyncContextManager[None]:

@@ -41,7 +41,7 @@ class Log(Protocol):
         """Return once every record so far would survive a crash. After a JournalError, call it again."""
         ...
 
-    def refresh(self) -> None:
+    async def refresh(self) -> None:
         """Take in what others have added."""
         ...
 

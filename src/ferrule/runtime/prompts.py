@@ -17,13 +17,22 @@ def make_prompt(prompt: PromptLike, tool_choice: str | Tool, tools: Container[st
     if not parts:
         raise ValueError("the prompt is empty")
     if isinstance(tool_choice, str) and tool_choice in get_args(ToolChoice):
-        if tool_choice == "required" and not tools:
-            raise ValueError("tool_choice='required' needs at least one tool")
-        return Prompt(parts, cast(ToolChoice, tool_choice))
-    name = tool_choice.name if isinstance(tool_choice, Tool) else tool_choice
-    if name not in tools:
+        made = Prompt(parts, cast(ToolChoice, tool_choice))
+    else:
+        made = Prompt(
+            parts, "required", tool_choice.name if isinstance(tool_choice, Tool) else str(tool_choice)
+        )
+    require_choice(made, tools)
+    return made
+
+
+def require_choice(prompt: Prompt, tools: Container[str]) -> None:
+    """Raises ValueError if the prompt requires a call that these tools cannot give."""
+    name = prompt.only_tool
+    if name is not None and name not in tools:
         raise ValueError(f"tool_choice must be 'auto', 'none', 'required' or one of the tools, not {name!r}")
-    return Prompt(parts, "required", name)
+    if prompt.tool_choice == "required" and not tools:
+        raise ValueError("tool_choice='required' needs at least one tool")
 
 
 def _part(part: Any) -> Part:
@@ -38,5 +47,10 @@ def _part(part: Any) -> Part:
 
 def require_id(id: str | None) -> None:
     """Raises ValueError unless this is None or a valid conversation id."""
-    if id is not None and not (isinstance(id, str) and 0 < len(id) <= 200 and id.isprintable()):
-        raise ValueError(f"a conversation id is 1 to 200 printable characters, not {id!r}")
+    require_name("a conversation id", id)
+
+
+def require_name(what: str, name: str | None) -> None:
+    """Raises ValueError unless this is None, or fit to be stored and listed as an id or a person's name."""
+    if name is not None and not (isinstance(name, str) and 0 < len(name) <= 200 and name.isprintable()):
+        raise ValueError(f"{what} is a string of 1 to 200 printable characters, not {name!r}")

@@ -1,13 +1,14 @@
 """What the calls of one run share, from the moment the loop starts until the run ends or pauses."""
 
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from logging import WARNING
 from typing import Any
 
 from ferrule.core.calls import CallState
 from ferrule.core.events import Delta
+from ferrule.core.transcript import Transcript
 from ferrule.locks import PROCESS_LOCKS, Locks
 from ferrule.runtime.config import CallConfig, Planner
 from ferrule.runtime.guard import Guard
@@ -32,6 +33,7 @@ class RunState:
     callers: tuple[str, ...] = ()  # the ids of the calls that this agent is nested in
     planner: Planner | None = None
     is_plan_contended: Callable[[], bool] = lambda: False  # see `Guard.is_contended`
+    read_whole: Callable[[], Awaitable[Transcript]] | None = None  # see `JournalLog.read_whole`
     _guard: Guard | None = None
 
     @property
@@ -62,9 +64,18 @@ class RunState:
         toolbox = self.config.toolbox
         deps = self.deps
         if state.call.name in toolbox.builtins:
-            deps = Surroundings(self.recorder.transcript, toolbox.search)
+            deps = Surroundings(self.recorder.transcript, toolbox.search, self.read_whole)
         has_shown = self.recorder.transcript.evidence.has_shown
         return Context(deps, state.call.id, self.recorder.conversation_id, has_shown=has_shown, key=key)
+
+    def for_callback(self, context: Context) -> Context:
+        """As the hook and `approve` get it: with the id of the whole conversation, at any depth."""
+        if self.caller is None:
+            return context
+        outer_id = self.caller.recorder.conversation_id
+        return self.caller.for_callback(
+            replace(context, conversation_id=outer_id, key=context.idempotency_key)
+        )
 
     def note_exception(self, state: CallState, source: str, error: BaseException) -> None:
         """Give the developer the whole exception. The log gets its traceback, with secrets masked."""

@@ -147,7 +147,7 @@ class LocalSteps(LocalCallSteps):
         calls: dict[str, Call] = {}
         for call in reply.calls:
             call_id = call.id
-            if call_id in self._transcript.calls or call_id in calls or not _PLAIN_ID.fullmatch(call_id):
+            if self._transcript.has_call(call_id) or call_id in calls or not _PLAIN_ID.fullmatch(call_id):
                 call_id = f"call_{os.urandom(8).hex()}"
             name = encodable(call.name.partition("<|")[0])
             arguments = encodable(call.arguments)

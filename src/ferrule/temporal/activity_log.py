@@ -94,7 +94,7 @@ class ActivityLog:
         if not is_complete:
             raise JournalError(_STOPPED)
 
-    def refresh(self) -> None:
+    async def refresh(self) -> None:
         """A job works on the transcript as it was at the job's position."""
 
     @asynccontextmanager

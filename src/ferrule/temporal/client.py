@@ -108,9 +108,15 @@ class RemoteAgent(Generic[T]):
         await chat.start(prompt, tool_choice=tool_choice)
         return chat
 
-    def conversation(self, id: str | None = None, *, system: str | None = None) -> "RemoteConversation[T]":
+    def conversation(
+        self, id: str | None = None, *, system: str | None = None, owner: None = None
+    ) -> "RemoteConversation[T]":
         """The conversation of that name in the namespace, which its first prompt begins."""
         require_id(id)
+        if owner is not None:
+            raise ValueError(
+                "a conversation on Temporal cannot have an owner; make the user a part of its id"
+            )
         return RemoteConversation(self, Start(self._keep), id=id, system=system)
 
     def load(self, text: str | bytes) -> "RemoteConversation[T]":
@@ -119,6 +125,8 @@ class RemoteAgent(Generic[T]):
             transcript = Transcript(codec.load(text).records)
             if transcript.turn:
                 raise ValueError("it has open calls, which must run only once; decide on them where they are")
+            if transcript.owner is not None:
+                raise ValueError("it has an owner, which a conversation on Temporal cannot have")
         except ValueError as error:
             raise ValueError(f"cannot load this conversation: {error}") from None
         return RemoteConversation(self, Start(self._keep, transcript.records))
@@ -229,7 +237,7 @@ class RemoteConversation(Generic[T]):
         denials: dict[str, Deny] = {}
         for call_id, decision in by_call(**decisions).items():
             if isinstance(decision, Deny):
-                denials[call_id] = Deny(encodable(decision.reason))
+                denials[call_id] = replace(decision, reason=encodable(decision.reason))
             elif isinstance(decision, Approve):
                 # This refuses a NaN, which on the way would become null, and so the parameter's default.
                 json.dumps(decision.arguments, allow_nan=False, default=str)

@@ -1,6 +1,6 @@
 """The tools that ferrule itself offers the model."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Annotated, Any
@@ -25,6 +25,7 @@ class Surroundings:
 
     transcript: Transcript
     search: Callable[[str, int], list[Tool]]
+    read_whole: Callable[[], Awaitable[Transcript]] | None = None  # with the records before its checkpoint
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +49,10 @@ async def read_result(
         call_id: The id given in the notice.
         offset: The character to start from.
     """
-    passage = _passage(ctx.deps.transcript, call_id)
+    transcript = ctx.deps.transcript
+    if transcript.checkpoint.position and call_id not in transcript.calls and ctx.deps.read_whole:
+        transcript = await ctx.deps.read_whole()
+    passage = _passage(transcript, call_id)
     if offset >= len(passage.whole) > 0:
         raise ToolError(f"That result ends at character {len(passage.whole)}.")
     return replace(passage, offset=offset, images=() if offset else passage.images)

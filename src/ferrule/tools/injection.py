@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from inspect import Parameter
 from typing import Any, get_origin
 
@@ -53,6 +54,27 @@ class ContextInjector:
             else:
                 keywords[parameter.name] = context
         return positional, keywords
+
+
+class Callback:
+    """A user's function, which also gets the Context if it takes one. See `ContextInjector`."""
+
+    def __init__(
+        self, function: Callable[..., Any], if_unhinted: Callable[[list[Parameter]], list[Parameter]]
+    ) -> None:
+        self._function = function
+        self._injector = ContextInjector(function, if_unhinted)
+
+    def bind(self, context: Context, *arguments: Any) -> Callable[[], Any]:
+        """The function with all of its arguments."""
+        args, kwargs = self._injector.bind(context, arguments, {})
+        return partial(self._function, *args, **kwargs)
+
+
+def required_after(count: int, parameters: list[Parameter]) -> list[Parameter]:
+    """The parameter that follows the first `count`, if a call must fill it by position."""
+    following = parameters[count : count + 1]
+    return [each for each in following if each.kind in BY_POSITION and each.default is Parameter.empty]
 
 
 def _is_context(annotation: Any, names: Mapping[str, Any]) -> bool:

@@ -1,14 +1,13 @@
 """A tool's `approval` and `allow` options: a constant, or a function of the call's values."""
 
 import asyncio
-import functools
 from collections.abc import Awaitable, Callable
 from inspect import Parameter
 from typing import Any
 
 from ferrule.threads import call_aside
 from ferrule.tools.context import Context
-from ferrule.tools.injection import BY_POSITION, ContextInjector
+from ferrule.tools.injection import BY_POSITION, Callback, required_after
 
 RuleFunction = Callable[..., bool | Awaitable[bool]]
 
@@ -26,7 +25,7 @@ class Rule:
         if isinstance(rule, bool):
             self.constant = rule
         elif callable(rule):
-            self._injector = ContextInjector(rule, if_unhinted=_unhinted_context)
+            self._callback = Callback(rule, if_unhinted=_unhinted_context)
         else:
             raise TypeError(f"a rule is True, False or a function of the arguments, not {rule!r}")
 
@@ -34,15 +33,13 @@ class Rule:
         """Raises TimeoutError if there is no verdict in time."""
         if isinstance(self._rule, bool):
             return self._rule
-        args, kwargs = self._injector.bind(context, [dict(values)], {})
         async with asyncio.timeout(seconds):
-            return bool(await call_aside(functools.partial(self._rule, *args, **kwargs)))
+            return bool(await call_aside(self._callback.bind(context, dict(values))))
 
 
 def _unhinted_context(parameters: list[Parameter]) -> list[Parameter]:
     """A lambda cannot have hints. It gets the Context by its usual name, or as a required second argument."""
-    positional = [each for each in parameters[:2] if each.kind in BY_POSITION]
-    for parameter in positional:
-        if parameter.name in ("ctx", "context"):
+    for parameter in parameters[:2]:
+        if parameter.kind in BY_POSITION and parameter.name in ("ctx", "context"):
             return [parameter]
-    return [each for each in positional[1:] if each.default is Parameter.empty]
+    return required_after(1, parameters)

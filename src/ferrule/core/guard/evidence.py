@@ -9,7 +9,7 @@ was true when it arrived, and an index reads only that. Indexing a result twice 
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -169,7 +169,10 @@ class Evidence:
         self._systems: dict[tuple[str, ...], str] = {}  # today's, of each agent
         self._results: list[CallState] = []
         self._moments: list[tuple[bool, int, int]] = []  # for each result, as in `Reading`
-        self._writes: list[CallState] = []  # those that started after the mark
+        self.writes: list[JsonObject] = []  # the arguments of those that started after the mark
+        # What results before a checkpoint have left. Those results vouch for nothing, but still restrict.
+        self.earlier_private_values: Sequence[str] = ()
+        self.earlier_steered_tool: str | None = None
         self._other_texts: list[str] = []  # errors and `Outside` parts, which may label a value too
 
     def __len__(self) -> int:
@@ -197,9 +200,9 @@ class Evidence:
             if state.checked is None or state.result is None:
                 continue
             if after_mark and state.started and state.writes and not state.inner:
-                self._writes.append(state)
+                self.writes.append(state.checked.arguments)
             if state.result.outcome == "ok":
-                self._moments.append((after_mark, len(self._writes), len(self.said)))
+                self._moments.append((after_mark, len(self.writes), len(self.said)))
                 self._results.append(state)
             else:
                 self._other_texts.append(state.result.whole or state.result.text)
@@ -260,13 +263,15 @@ class Evidence:
 
     @cached_property
     def _indexes(self) -> _Indexes:
-        return _Indexes()
+        indexes = _Indexes()
+        for value in self.earlier_private_values:
+            indexes.labels.add_private(value)
+        return indexes
 
     def _write(self, index: int) -> Arguments:
         writes = self._indexes.writes
         if index not in writes:
-            checked = self._writes[index].checked
-            writes[index] = Arguments(checked.arguments if checked else {})
+            writes[index] = Arguments(self.writes[index])
         return writes[index]
 
     def _index_links(self, reading: Reading) -> None:

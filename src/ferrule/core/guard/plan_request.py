@@ -119,7 +119,7 @@ def _question(
 ) -> UserMessage:
     *earlier, latest = transcript.view.prompts
     sections = [_OPENING]
-    if unseen := earlier[prompts_shown:][-_MOST_EARLIER_MESSAGES:]:
+    if unseen := [prompt for prompt in earlier[prompts_shown:][-_MOST_EARLIER_MESSAGES:] if prompt.parts]:
         most = min(_EARLIER_CHARS, window // len(unseen))
         lines = (_json(own_words(prompt, most)) for prompt in unseen)
         sections.append("The user's earlier messages, for context only:\n" + "\n".join(lines))

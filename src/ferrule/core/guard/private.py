@@ -187,6 +187,11 @@ class Labels:
         if letters_and_digits(value):
             self._private.add(value)
 
+    @property
+    def private_values(self) -> list[str]:
+        """Every private value so far."""
+        return list(self._private)
+
     def private_in(self, text: str) -> Iterator[str]:
         """The private values that the text holds."""
         return self._private.found_in(text)
@@ -205,6 +210,10 @@ class _KnownValues:
     def __init__(self) -> None:
         self._by_prefix: dict[str, dict[str, str]] = {}  # each value with its compact form
         self._prefix_lengths: set[int] = set()
+
+    def __iter__(self) -> Iterator[str]:
+        for values in self._by_prefix.values():
+            yield from values
 
     def add(self, value: str) -> None:
         """File a value. Adding it again changes nothing."""

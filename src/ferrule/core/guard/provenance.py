@@ -93,7 +93,7 @@ class Provenance:
         self._default_of = default_of
         entries = (*plans.earlier_entries, *(plans.current.entries if plans.current else ()))
         self._read = 0  # how many results have been looked at
-        self._steered_tool: str | None = None
+        self._steered_tool = evidence.earlier_steered_tool
         self._sources: dict[str, list[Source]] = {}  # by each value's canonical spelling
         self._values: dict[str, dict[str, list[Source]]] = {}  # by "tool.field", and then by spelling
         self._trusted_prose = _Prose()

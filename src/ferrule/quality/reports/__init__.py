@@ -3,7 +3,6 @@
 import os
 
 from ferrule.journal.journal import Journal
-from ferrule.journal.paths import journal_path
 from ferrule.quality.evals import Comparison, Evaluation
 from ferrule.quality.evals.judging import VERDICTS
 from ferrule.quality.reports.pages import write_page
@@ -27,12 +26,7 @@ def write_conversation_sync(journal: Journal | PathLike, conversation_id: str, p
 
     Raises ValueError if there is no such journal or conversation.
     """
-    if isinstance(journal, Journal):
-        opened = journal
-    elif os.path.isfile(journal_path(journal)):
-        opened = Journal(journal)
-    else:
-        raise ValueError(f"there is no journal at {os.fspath(journal)}")
+    opened = journal if isinstance(journal, Journal) else Journal(journal, create=False)
     records = opened.read(conversation_id)
     if not records:
         raise ValueError(f"{opened.path} has no conversation {conversation_id!r}")

@@ -36,7 +36,7 @@ from ferrule.core.records import (
 )
 from ferrule.core.recovery import status_of
 from ferrule.core.transcript import Transcript
-from ferrule.journal.backend import TimedRecord
+from ferrule.journal.codec import TimedRecord
 
 _IDLE_SHARE = 0.15  # of a run's busy time: the most that one wait takes up on its axis
 _UNNOTICED_SECONDS = 1  # a wait that is shortened by less goes unmentioned

@@ -7,6 +7,7 @@ changed its arguments. A person's yes survives that only if the values are the s
 """
 
 import os
+import time
 from dataclasses import dataclass, replace
 
 from pydantic_core import to_json
@@ -95,7 +96,9 @@ class Checker:
         if approver is None:
             return []
         try:
-            decision = await call_aside(approver, self._run.recorder.describe(state))
+            assert state.checked is not None
+            context = self._run.for_callback(self._run.context(state, state.checked.key))
+            decision = await call_aside(approver.bind(context, self._run.recorder.describe(state)))
             return await self.decision_records(state, decision)
         except Exception as error:
             self._run.note_exception(state, "the approve function", error)
@@ -104,23 +107,24 @@ class Checker:
     async def decision_records(self, state: CallState, decision: Decision) -> list[Record]:
         """What to record for a decision. Raises ValueError for an edit that fails validation."""
         call_id = state.call.id
+        if isinstance(decision, bool):
+            decision = Approve() if decision else Deny()
         match decision:
             case None:
                 return []
-            case True:
-                return [Approved(call_id)]
             case Approve(arguments=None):
-                return [Approved(call_id, remember=decision.remember)]
+                return [Approved(call_id, False, decision.remember, decision.by or "", time.time())]
             case Approve():
                 verdict = await self.check(state, to_json(decision.arguments).decode(), may_plan=False)
                 if isinstance(verdict, Result):
                     raise ValueError(f"the edit of call {call_id!r} was refused. {verdict.text}")
                 shown = self._shown(self._valid[call_id])
-                return [replace(verdict, shown=shown), Approved(call_id, True, decision.remember)]
-            case False | Deny():
-                said = encodable(decision.reason) if isinstance(decision, Deny) else ""
-                reason = f"{messages.DENIED} {said}".strip()
-                return [not_run_result(self._transcript, state, reason, "denied")]
+                approval = Approved(call_id, True, decision.remember, decision.by or "", time.time())
+                return [replace(verdict, shown=shown), approval]
+            case Deny():
+                reason = f"{messages.DENIED} {encodable(decision.reason)}".strip()
+                result = not_run_result(self._transcript, state, reason, "denied")
+                return [replace(result, denied_by=decision.by or "", denied_at=time.time())]
         raise TypeError(f"a decision is True, False, Approve, Deny or None, not {decision!r}")
 
     async def release_if_granted(self, state: CallState) -> Checked | None:
@@ -215,7 +219,7 @@ class Checker:
         if ruling.reason:
             holds["guard"] = ruling.reason
         if not holds:
-            return replace(checked, use=ruling.use) if ruling.use else checked
+            return _cleared(tool, checked, ruling)
         held = replace(
             checked,
             holds=holds,
@@ -249,11 +253,16 @@ class Checker:
 
     async def _guards_ruling(self, valid: _Valid, may_plan: bool) -> Ruling:
         tool, guard = valid.tool, self._run.guard
-        if tool.allow.constant or guard.grant_for(tool).every_call:
-            return Ruling()
-        allowed = await self._run_rule(tool.allow, valid) if self._is_guarded(valid) else True
+        is_guarded = self._is_guarded(valid)
+        if tool.allow.constant:
+            return Ruling(cleared_by="allow rule" if is_guarded else None)
+        if guard.grant_for(tool).every_call:
+            return Ruling(cleared_by="remembered" if is_guarded else None)
+        allowed = await self._run_rule(tool.allow, valid) if is_guarded else True
         if allowed is True:
-            return guard.let_through(self._transcript, valid.state, tool, valid.checked, valid.values)
+            ruling = guard.let_through(self._transcript, valid.state, tool, valid.checked, valid.values)
+            ruling.cleared_by = "allow rule" if is_guarded else None
+            return ruling
         ruling = await guard.rule_on(
             self._transcript, valid.state, tool, valid.checked, valid.values, may_plan
         )
@@ -295,3 +304,13 @@ class Checker:
         is_surely_a_read = bool(near) and all(tool.effect == "read" for tool in near)
         result = not_run_result(self._transcript, state, reason, "error")
         return replace(result, blocks_writes=not is_surely_a_read)
+
+
+def _cleared(tool: Tool, checked: Checked, ruling: Ruling) -> Checked:
+    """The verdict on a call that nothing holds. That on a write says what let it through."""
+    cleared_by = None
+    if tool.effect != "read":
+        cleared_by = ruling.cleared_by or ("approval rule" if tool.approval.constant is None else None)
+    if ruling.use or cleared_by:
+        return replace(checked, use=ruling.use, cleared_by=cleared_by)
+    return checked

@@ -34,12 +34,13 @@ from ferrule.runtime.calls.checker import Checker
 from ferrule.runtime.calls.claims import Claim
 from ferrule.runtime.calls.results import ResultWriter
 from ferrule.runtime.calls.values import Values, recorded_values
-from ferrule.runtime.config import AgentFunction, Hook
+from ferrule.runtime.config import AgentFunction
 from ferrule.runtime.ports import OnEnd
 from ferrule.runtime.recorder import logger
 from ferrule.runtime.state import RunState
 from ferrule.threads import in_thread
 from ferrule.tools.failures import is_retryable, may_have_taken_effect
+from ferrule.tools.injection import Callback
 from ferrule.tools.lazy import read_lazy_parts, read_lazy_parts_async
 
 RETRY_WAITS = (0.2, 0.8)  # seconds before the second and the third attempt
@@ -171,7 +172,7 @@ class Execution:
             return not_run_result(transcript, self.state, reason)
         return aborted_result(transcript, self.state, cause, reason, self._seconds)
 
-    async def _call_through(self, hook: Hook) -> Any:
+    async def _call_through(self, hook: Callback) -> Any:
         checked = self.state.checked
         assert checked is not None
         given = copy_of_json(checked.arguments if checked.proposed is None else checked.proposed)
@@ -192,7 +193,8 @@ class Execution:
             return value
 
         try:
-            value = await hook(replace(self._recorder.describe(self.state), arguments=given), proceed)
+            call = replace(self._recorder.describe(self.state), arguments=given)
+            value = await hook.bind(self._run.for_callback(self._context), call, proceed)()
             return _unless_exception(await read_lazy_parts_async(value, self._context))
         except ToolError as error:
             if error.unknown and self._is_own_write:

@@ -88,7 +88,7 @@ class CallRunner:
         emit: Callable[[Delta], None] | None = None,
     ) -> "CallRunner":
         """A runner for `call`, with records in memory. `emit` hears progress; the rest is as for Agent."""
-        config = CallConfig(Toolbox(tools), approve, hook, guard, max_result_chars)
+        config = CallConfig.of(Toolbox(tools), approve, hook, guard, max_result_chars)
         recorder = Recorder(MemoryLog(), os.urandom(8).hex(), default_observers(), config.toolbox)
         return CallRunner(recorder, LocalCallSteps(RunState(config, recorder, deps=deps, emit=emit)))
 

@@ -22,9 +22,9 @@ from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
 from ferrule.errors import JournalError
-from ferrule.journal.connection import Connections, LockTimeout
-from ferrule.journal.lock_file import LockFile
-from ferrule.journal.named_locks import FileLocks
+from ferrule.journal.sqlite.connection import Connections, LockTimeout
+from ferrule.journal.sqlite.lock_file import LockFile
+from ferrule.journal.sqlite.named_locks import FileLocks
 
 T = TypeVar("T")
 

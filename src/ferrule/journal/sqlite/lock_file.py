@@ -13,7 +13,7 @@ from functools import partial
 from hashlib import blake2b
 
 from ferrule.errors import JournalError
-from ferrule.journal import byte_locks
+from ferrule.journal.sqlite import byte_locks
 from ferrule.locks import Release
 
 # The bytes that are locked lie far beyond the file's content. Leases have all the offsets below these.

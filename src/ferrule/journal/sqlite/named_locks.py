@@ -18,7 +18,7 @@ from contextlib import ExitStack
 from hashlib import blake2b
 from typing import NamedTuple
 
-from ferrule.journal.lock_file import QUEUE_OFFSET, TICKET_OFFSETS, LockFile
+from ferrule.journal.sqlite.lock_file import QUEUE_OFFSET, TICKET_OFFSETS, LockFile
 from ferrule.locks import PROCESS_LOCKS, Release
 
 _ENTRY = struct.Struct("<16sQ?7x")  # 32 bytes, so that no entry lies across two pages of the file

@@ -30,7 +30,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ferrule.errors import JournalError
-from ferrule.journal import byte_locks
+from ferrule.journal.sqlite import byte_locks
 
 # In the main file.
 _SHARED = 0x40000002

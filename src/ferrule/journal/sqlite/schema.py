@@ -22,6 +22,11 @@ _MIGRATIONS = {
         "CREATE TABLE tombstones (id_hash BLOB PRIMARY KEY) WITHOUT ROWID",
         # One row for each deletion whose text may still be in the files.
         "CREATE TABLE pending_scrubs (token INTEGER NOT NULL)",
+        "CREATE TABLE owners (conversation TEXT PRIMARY KEY, owner TEXT NOT NULL) WITHOUT ROWID",
+        "CREATE INDEX by_owner ON owners (owner)",
+        "CREATE INDEX by_status ON conversations (status)",
+        """CREATE TABLE checkpoints (
+        conversation TEXT PRIMARY KEY, position INTEGER NOT NULL, body TEXT NOT NULL)""",
     ),
 }
 
@@ -41,6 +46,14 @@ def file_format(sqlite: sqlite3.Connection, path: str) -> int:
     if version not in _MIGRATIONS:
         raise JournalError(f"{path} has format version {version}, not {FILE_FORMAT}: upgrade ferrule")
     return int(version)
+
+
+def stand_in_for_migration(sqlite: sqlite3.Connection, version: int) -> None:
+    """For a file that cannot be written: give this connection the later tables, empty and temporary."""
+    for later in range(version + 1, FILE_FORMAT + 1):
+        for statement in _MIGRATIONS[later]:
+            if statement.startswith("CREATE TABLE"):
+                sqlite.execute(statement.replace("CREATE TABLE", "CREATE TEMP TABLE"))
 
 
 def migrate(sqlite: sqlite3.Connection, path: str) -> None:

@@ -32,7 +32,8 @@ def journal_path(path: str | os.PathLike[str]) -> str:
         raise ValueError("a journal is a file; leave journal= out to keep conversations in memory")
     if _ADDRESS.search(text.strip().strip("\"'")):
         raise ValueError(
-            "a journal is the path of a SQLite file, such as runs.db, not a URL or a connection string "
+            "a journal is the path of a SQLite file, such as runs.db, or a string that begins with "
+            "postgresql://, and not another URL or a connection string "
             "(if a file really has such a name, give its absolute path)"
         )
     return os.path.realpath(os.path.expanduser(text))

@@ -16,8 +16,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ferrule.errors import JournalError
-from ferrule.journal import schema
-from ferrule.journal.wal_locks import Contended, WalLocks, wal_locks_for
+from ferrule.journal.sqlite import schema
+from ferrule.journal.sqlite.wal_locks import Contended, WalLocks, wal_locks_for
 
 T = TypeVar("T")
 
@@ -159,10 +159,12 @@ class Connections:
             self._locks.keep_index()
             for setting in _SETTINGS:
                 writer.execute(f"PRAGMA {setting}")
-            if version < schema.FILE_FORMAT and os.access(self._path, os.W_OK):
+            reader = opened.enter_context(closing(_connect(self._path)))
+            if not os.access(self._path, os.W_OK):
+                schema.stand_in_for_migration(reader, version)
+            elif version < schema.FILE_FORMAT:
                 with self._locks.transaction(writer):
                     schema.migrate(writer, self._path)
-            reader = _connect(self._path)
             opened.pop_all()
         return _Pair(reader=reader, writer=writer)
 

@@ -1,0 +1,52 @@
+"""What a conversation's early records still mean, once a summary has replaced them for the model.
+
+With a checkpoint, a transcript needs only the records from `position` on, so reopening takes no longer as a
+conversation ages. It is derived from the records, which all stay, and it can be dropped at any time.
+
+It keeps all that restricts later calls. It does not keep what old results vouched for, so a value that only
+they gave is no longer trusted.
+"""
+
+from dataclasses import dataclass, field
+
+from ferrule.core.records import Checked, JsonObject, Overrides, Prompt, Setup
+
+
+@dataclass(slots=True)
+class Grant:
+    """What remembered approvals let through for one tool: every call, or those to these `targets`."""
+
+    every_call: bool = False
+    targets: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    """The state just before the prompt at `position`. The default is that of a new conversation."""
+
+    position: int = 0
+    owner: str | None = None
+    setup: Setup | None = None
+    overrides: Overrides | None = None
+
+    # For the view; see `View.skip`.
+    entries: int = 0
+    prompts: int = 0
+    kept_prompts: tuple[tuple[int, int, Prompt], ...] = ()
+    latest_writes: tuple[str, ...] = ()  # as a summary lists them
+    call_ids: str = ""  # each between two newlines, since one long string is quick to load and to search
+
+    # For the guard.
+    outside_sources: tuple[str, ...] = ()
+    left_over: tuple[JsonObject, ...] = ()
+    writes_after_mark: tuple[JsonObject, ...] = ()
+    private_values: tuple[str, ...] = ()
+    steered_tool: str | None = None
+
+    # For approval.
+    grants: tuple[tuple[str, tuple[str, ...], Grant], ...] = ()
+    held_tools: tuple[tuple[str, str], ...] = ()
+    unknown_writes: tuple[tuple[str, Checked], ...] = ()
+
+
+BEGINNING = Checkpoint()
