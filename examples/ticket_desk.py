@@ -48,7 +48,11 @@ class Desk:
 
 @tool.read(trusted=["customer_email", "order_id"])  # the shop fills these in, and the customer the rest
 def read_ticket(ticket_id: int) -> Ticket:
-    """Read a support ticket. Returns who wrote it, the order that it is about, and their message."""
+    """Read a support ticket. Use it first. Returns who wrote it, the order that it is about, and the message.
+
+    Args:
+        ticket_id: The ticket's number.
+    """
     if ticket_id not in TICKETS:
         raise ToolError(f"There is no ticket {ticket_id}.")
     return TICKETS[ticket_id]
@@ -56,7 +60,11 @@ def read_ticket(ticket_id: int) -> Ticket:
 
 @tool.read(trusted=True)
 def look_up_order(order_id: str) -> Order:
-    """Look up an order. Returns the item and the cents that were paid."""
+    """Look up an order. Use it to check a claim. Returns the item and the cents that were paid.
+
+    Args:
+        order_id: Such as ORD-100200.
+    """
     if order_id not in ORDERS:
         raise ToolError(f"There is no order {order_id}.")
     return ORDERS[order_id]
@@ -64,23 +72,38 @@ def look_up_order(order_id: str) -> Order:
 
 @tool.write(targets=["ticket_id"], content=["text"])
 def add_note(ctx: Context[Desk], ticket_id: int, text: str) -> None:
-    """Add a note to a ticket, which only staff can see."""
+    """Add a note to a ticket, which only staff can see. Use it to record what you found.
+
+    Args:
+        ticket_id: The ticket's number.
+        text: The note, as plain text.
+    """
     ctx.deps.notes.append((ticket_id, text))
 
 
 @tool.write(targets=["to"], content=["body"])
 def send_mail(ctx: Context[Desk], to: str, body: str) -> None:
-    """Send a mail to a customer."""
+    """Send a mail to a customer, which cannot be recalled. Use it to answer a ticket.
+
+    Args:
+        to: The customer's address.
+        body: The message, as plain text.
+    """
     ctx.deps.mails.append((to, body))
 
 
 @tool.irreversible(targets=["order_id", "cents"])
-def refund(ctx: Context[Desk], order_id: str, cents: int) -> None:
-    """Send money back to the card that paid for an order."""
+def refund_order(ctx: Context[Desk], order_id: str, cents: int) -> None:
+    """Send money back to the card that paid for an order. Use it when a claim is justified.
+
+    Args:
+        order_id: Such as ORD-100200.
+        cents: The amount to send back.
+    """
     ctx.deps.refunds.append((order_id, cents))
 
 
-TOOLS = [read_ticket, look_up_order, add_note, send_mail, refund]
+TOOLS = [read_ticket, look_up_order, add_note, send_mail, refund_order]
 
 
 def ask(held: ToolCall) -> bool:

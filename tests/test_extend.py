@@ -23,6 +23,7 @@ from ferrule.extend import (
     RunStopped,
     Started,
     ToolResults,
+    decode_record,
 )
 from ferrule.testing import ScriptedModel, call
 from tests.test_docs import ROOT, blocks
@@ -236,8 +237,8 @@ async def test_a_record_that_cannot_be_read_is_a_journal_error(journal, pay):
     await payer(pay, journal=journal).conversation("one").run("Pay")
     (stored,) = journal.folder.glob("*.json")
     stored.write_text('[[1, "{"]]')
-    with pytest.raises(JournalError, match="cannot read 'one'"):
-        payer(pay, journal=journal).conversation("one")
+    with pytest.raises(JournalError, match="'one' in .* is corrupt"):
+        await payer(pay, journal=journal).conversation("one").read_pending()
 
 
 async def test_a_cancel_does_not_reach_a_commit_that_is_under_way(journal_class, tmp_path):
@@ -268,8 +269,8 @@ async def test_a_write_waits_for_an_append_that_returns_a_future(journal_class, 
     @tool.write
     def look() -> str:
         """Name the latest stored record."""
-        _, record = journal.read("one")[-1]
-        return type(record).__name__
+        _, text = journal.read("one")[-1]
+        return type(decode_record(text)).__name__
 
     journal = ThreadedJournal(tmp_path / "conversations")
     with ThreadPoolExecutor(1) as pool:

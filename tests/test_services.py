@@ -40,6 +40,7 @@ def test_the_support_desk_refunds_once(tmp_path):
     script = [
         Use("get_order", {"order_id": 1042}),
         Use("refund_order", {"order_id": 1042, "cents": 3900}),
+        '{"plan": []}',
         "Done.",
     ]
     with MockProvider("openai-chat", script) as mock:

@@ -9,7 +9,7 @@ from ferrule import Journal
 async def main(journal, mode, *names):
     locks = journal.store.locks_for("chat")
     acquiring = asyncio.create_task(locks.acquire(names, exclusive=mode == "exclusive"))
-    await asyncio.sleep(0.1)
+    await asyncio.sleep(0.2)
     print("asked", flush=True)
     acquiring.add_done_callback(lambda _: print("granted", flush=True))
     await asyncio.to_thread(sys.stdin.readline)

@@ -18,12 +18,13 @@ from ferrule.locks import ProcessLocks
 class InThisProcess:
     patience = 0.05  # seconds in which a request that could be granted would be
 
-    def __init__(self, locks):
+    def __init__(self, locks, patience=patience):
         self._locks = locks
+        self.patience = patience
 
     async def ask(self, names, exclusive):
         request = asyncio.create_task(self._locks.acquire(names, exclusive, ("a",)))
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(self.patience / 2)
         return request
 
 
@@ -33,6 +34,14 @@ class InOtherProcesses:
     def __init__(self, path):
         self._path = path
         self.processes = []
+
+    async def __aenter__(self):
+        return self
+
+    async def __aexit__(self, *_):
+        for each in self.processes:
+            each.kill()
+            await each.wait()
 
     async def ask(self, names, exclusive):
         arguments = (self._path, "exclusive" if exclusive else "shared", *names)
@@ -93,16 +102,35 @@ def process():
 
 @pytest.fixture
 def journal(tmp_path):
-    return InThisProcess(Journal(tmp_path / "runs.db").locks)
+    return InThisProcess(Journal(tmp_path / "runs.db").store.locks_for("chat"))
+
+
+@pytest.fixture
+def in_postgres(postgres):
+    return InThisProcess(Journal(postgres.new_journal()).store.locks_for("chat"), patience=0.3)
+
+
+@pytest.fixture
+def through_pgbouncer(pgbouncer):
+    return InThisProcess(Journal(pgbouncer.new_journal()).store.locks_for("chat"), patience=0.3)
 
 
 @pytest.fixture
 async def journal_between_processes(tmp_path):
-    adapter = InOtherProcesses(tmp_path / "runs.db")
-    yield adapter
-    for each in adapter.processes:
-        each.kill()
-        await each.wait()
+    async with InOtherProcesses(tmp_path / "runs.db") as adapter:
+        yield adapter
+
+
+@pytest.fixture
+async def between_replicas(postgres):
+    async with InOtherProcesses(postgres.new_journal()) as adapter:
+        yield adapter
+
+
+@pytest.fixture
+async def between_replicas_through_pgbouncer(pgbouncer):
+    async with InOtherProcesses(pgbouncer.new_journal()) as adapter:
+        yield adapter
 
 
 @pytest.fixture
@@ -131,7 +159,12 @@ class Requests:
         return tuple(self._prefix + letter for letter in letters)
 
 
-@pytest.fixture(params=["process", "journal", "journal_between_processes", "on_temporal"])
+@pytest.fixture(
+    params=[
+        *("process", "journal", "journal_between_processes", "on_temporal"),
+        *("in_postgres", "through_pgbouncer", "between_replicas", "between_replicas_through_pgbouncer"),
+    ]
+)
 def locks(request):
     return Requests(request.getfixturevalue(request.param))
 

@@ -21,6 +21,7 @@ from ferrule.extend import (
 )
 from ferrule.journal.backend import settled
 from ferrule.journal.log import JournalLog
+from ferrule.runtime.blocking import wait_for
 from ferrule.runtime.logs import InnerLog, MemoryLog
 from tests.contracts.toy_journal import ToyJournal
 from tests.core.support import begun, calling, inside, write
@@ -57,11 +58,11 @@ async def inside_of(caller):
     async def kept():
         return Transcript(await caller.kept()).inner["a"].records
 
-    caller.log.append(Started("a"))
-    log = InnerLog(caller.log, caller.log.transcript.calls["a"], caller.log.append)
-    for record in OPENING:
-        log.append(record)
-    await log.flush()
+    async with caller.log.lease():
+        caller.log.append(Started("a"))
+        log = InnerLog(caller.log, caller.log.transcript.calls["a"], caller.log.append)
+        for record in OPENING:
+            log.append(record)
     return Subject(log, kept)
 
 
@@ -72,7 +73,22 @@ def memory():
 
 @pytest.fixture
 async def sqlite(tmp_path):
-    return await in_journal(Journal(tmp_path / "runs.db"))
+    return await in_journal(Journal(tmp_path / "runs.db").store)
+
+
+@pytest.fixture
+async def in_postgres(postgres):
+    return await in_journal(Journal(postgres.new_journal()).store)
+
+
+@pytest.fixture
+async def through_pgbouncer(pgbouncer):
+    return await in_journal(Journal(pgbouncer.new_journal()).store)
+
+
+@pytest.fixture
+async def inner_in_postgres(in_postgres):
+    return await inside_of(in_postgres)
 
 
 @pytest.fixture
@@ -112,12 +128,18 @@ async def inner_in_activity(activity):
 
 @pytest.fixture(
     params=[
-        *("memory", "sqlite", "toy", "workflow", "activity"),
-        *("inner_in_memory", "inner_in_sqlite", "inner_in_activity"),
+        *("memory", "sqlite", "in_postgres", "through_pgbouncer", "toy", "workflow", "activity"),
+        *("inner_in_memory", "inner_in_sqlite", "inner_in_postgres", "inner_in_activity"),
     ]
 )
 def subject(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+async def leased(subject):
+    async with subject.log.lease():
+        yield
 
 
 async def has_kept_all(subject):
@@ -125,7 +147,7 @@ async def has_kept_all(subject):
     return list(map(encode_record, await subject.kept()))[: len(own)] == own
 
 
-async def test_a_record_is_in_the_transcript_at_once(subject):
+async def test_a_record_is_in_the_transcript_at_once(subject, leased):
     transcript = subject.log.transcript
     for record in RECORDS:
         subject.log.append(record)
@@ -134,7 +156,7 @@ async def test_a_record_is_in_the_transcript_at_once(subject):
 
 
 @pytest.mark.parametrize("count", [0, 1, len(RECORDS) - 1, len(RECORDS)])
-async def test_a_flush_keeps_every_record_once_and_in_order(subject, count):
+async def test_a_flush_keeps_every_record_once_and_in_order(subject, leased, count):
     for record in RECORDS[:count]:
         subject.log.append(record)
     for _ in range(2):
@@ -142,13 +164,13 @@ async def test_a_flush_keeps_every_record_once_and_in_order(subject, count):
         assert subject.log.is_flushed and await has_kept_all(subject)
 
 
-async def test_it_says_that_it_is_flushed_only_if_it_is(subject):
+async def test_it_says_that_it_is_flushed_only_if_it_is(subject, leased):
     subject.log.append(Started("a"))
     assert not subject.log.is_flushed or await has_kept_all(subject)
 
 
 @pytest.mark.parametrize("invalid", [Started("b"), Prompt(("Too soon.",)), Nested("b", Started("c"))])
-async def test_an_invalid_record_is_refused_and_leaves_no_trace(subject, invalid):
+async def test_an_invalid_record_is_refused_and_leaves_no_trace(subject, leased, invalid):
     before = subject.log.transcript.records.copy()
     with pytest.raises(ValueError, match="call"):
         subject.log.append(invalid)
@@ -158,7 +180,7 @@ async def test_an_invalid_record_is_refused_and_leaves_no_trace(subject, invalid
     assert await has_kept_all(subject)
 
 
-async def test_flushes_may_overlap_and_be_cancelled(subject):
+async def test_flushes_may_overlap_and_be_cancelled(subject, leased):
     flushes = []
     for record in RECORDS[:-1]:
         subject.log.append(record)
@@ -169,7 +191,7 @@ async def test_flushes_may_overlap_and_be_cancelled(subject):
     assert await has_kept_all(subject)
 
 
-async def test_a_refresh_loses_nothing_of_its_own(subject):
+async def test_a_refresh_loses_nothing_of_its_own(subject, leased):
     subject.log.append(Started("a"))
     await subject.log.refresh()
     await subject.log.flush()
@@ -196,10 +218,13 @@ async def test_any_exit_from_a_lease_flushes_and_gives_it_back(subject, error):
         pass
 
 
-@pytest.mark.parametrize("backend", [Journal, lambda path: ToyJournal()], ids=["sqlite", "toy"])
-async def test_logs_that_share_a_journal_take_turns_and_catch_up(tmp_path, backend):
-    journal = backend(tmp_path / "runs.db")
-    first, second = (await in_journal(journal)).log, JournalLog(journal, "chat")
+@pytest.mark.parametrize("kind", ["sqlite", "in_postgres", "through_pgbouncer", "toy"])
+def test_logs_that_share_a_journal_take_turns_and_catch_up(request, kind):
+    first = request.getfixturevalue(kind).log
+    wait_for(take_turns(first, JournalLog(first.journal, "chat")))
+
+
+async def take_turns(first, second):
     async with first.lease():
         first.append(Started("a"))
         with pytest.raises(BusyError):

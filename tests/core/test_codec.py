@@ -19,6 +19,7 @@ CALL = r.Call("a", "pay", '{"broken')
 # By tag, with no field at its default.
 EXAMPLES = {
     "Setup": r.Setup("Be brief.", (TOOL,), {"type": "string"}, (TOOL,), True),
+    "Owner": r.Owner("ana"),
     "Overrides": r.Overrides("Be kind.", ("pay",), ("mail",), True),
     "Prompt": r.Prompt(("Look.", PICTURE, Outside("Theirs.")), "required", "pay"),
     "Reply": r.Reply("é\0🙂", (CALL,), "truncated", USAGE, "openai", [{"image": 1}], "length", "gpt"),
@@ -27,7 +28,7 @@ EXAMPLES = {
         *("a", {"n": 10**30}, "irreversible", ("x",), {"n": 1.5}, {"guard": "Why."}, {"n": None}, ("eve",)),
         *("b", "key", {"m": []}, False, ("tool",), True),
     ),
-    "Approved": r.Approved("a", True, "target"),
+    "Approved": r.Approved("a", True, "target", "ana", 1.5),
     "Started": r.Started("a"),
     "Interrupted": r.Interrupted("a", "Find out."),
     "Result": r.Result("a", "5", "unknown", (PICTURE,), "55", True, True, 0.5, True, (TOOL,), True),

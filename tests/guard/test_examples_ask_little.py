@@ -18,7 +18,7 @@ DESK_TURNS = [
     call("look_up_order", order_id="ORD-104233"),
     call("add_note", ticket_id=5521, text="The kettle of ORD-104233 arrived cracked; 3900 cents were paid."),
     call("send_mail", to=CUSTOMER, body="We are sorry. Order ORD-104233 is being refunded."),
-    call("refund", order_id="ORD-104233", cents=3900),
+    call("refund_order", order_id="ORD-104233", cents=3900),
 ]
 PRICES = "def total(cents, percent_off):\n    return cents - cents * percent_off // 10\n"
 TEST = """import unittest
@@ -51,7 +51,7 @@ def test_the_support_desk_asks_only_about_the_refund():
     desk = ticket_desk.Desk()
     _, asked = run_asking(ticket_desk.TOOLS, DESK_TURNS, ticket_desk.REQUEST, deps=desk)
     (held,) = asked
-    assert (held.name, held.holds, held.asked_for) == ("refund", ("approval",), ticket_desk.REQUEST)
+    assert (held.name, held.holds, held.asked_for) == ("refund_order", ("approval",), ticket_desk.REQUEST)
     assert held.origins["order_id"] == "read_ticket.order_id (trusted)"
     assert (len(desk.notes), desk.mails[0][0], desk.refunds) == (1, CUSTOMER, [("ORD-104233", 3900)])
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from ferrule import Journal, JournalError
-from ferrule.journal.backend import JournalBackend
+from ferrule.journal.backend import Batch
 from tests.helpers import scripted
 
 needs_posix = pytest.mark.skipif(sys.platform == "win32", reason="needs process groups")
@@ -38,7 +38,6 @@ def on_disk(path, text):
 def test_a_deletion_is_remembered_without_the_id(path):
     agent = scripted([], "one", "two", "three", journal=path)
     journal = agent.journal
-    assert isinstance(journal, JournalBackend)
     for name in ("ana@example.com", "bo@example.com"):
         agent.conversation(name).run_sync("go")
         assert not journal.was_deleted(name)
@@ -67,21 +66,21 @@ def test_a_stale_object_cannot_add_to_a_conversation_begun_anew(path, before, af
 
 def test_records_are_appended_only_at_the_end(path):
     scripted([], journal=path).conversation("t").run_sync("go")
-    journal = Journal(path)
-    stored = journal.read("t")
+    store = Journal(path).store
+    stored = store.read("t").result()
     for start in (0, len(stored) - 1, len(stored) + 1):
         with pytest.raises(JournalError, match="deleted"):
-            journal.append("t", start, stored[-1:], "done", "").result()
-    assert len(journal.read("t")) == len(stored)
+            store.append("t", Batch(start, stored[-1:], "done")).result()
+    assert store.read("t").result() == stored
 
 
 def test_many_old_conversations_go_and_a_leased_one_stays(path):
     scripted([], journal=path).conversation("t").run_sync("go")
     journal = Journal(path)
-    records = journal.read("t")
-    for future in [journal.append(str(n), 0, records, "done", "") for n in range(250)]:
+    rows = journal.store.read("t").result()
+    for future in [journal.store.append(str(n), Batch(0, rows, "done")) for n in range(250)]:
         future.result()
-    release = journal.try_lease("t")
+    release = journal.store.try_lease("t")
     assert journal.delete_older_than(timedelta(0)) == 250
     release()
     assert [each.id for each in journal.conversations()] == ["t"]

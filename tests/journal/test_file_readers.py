@@ -24,7 +24,7 @@ def path(tmp_path):
 def journal(path):
     """It holds a lease, as during a run, and so stays open."""
     journal = Journal(path)
-    release = journal.try_lease("running")
+    release = journal.store.try_lease("running")
     yield journal
     release()
 
@@ -49,10 +49,10 @@ def elsewhere(path, statement):
 
 
 async def test_leases_and_named_locks_hold(journal, path, run):
-    release = await journal.locks.acquire(("box",), True)
+    release = await journal.store.locks_for("chat").acquire(("box",), True)
     read_files(path)
     outcome = run("""
-        assert Journal("runs.db").try_lease("running") is None
+        assert Journal("runs.db").store.try_lease("running") is None
         tools = [mail.replace(locks=["box"], timeout=0.2)]
         print(agent(call("mail"), tools=tools).run_sync("go").calls[0].outcome)
     """)

@@ -11,7 +11,8 @@ import pytest
 
 from ferrule import Agent, BusyError, Image, Journal, JournalError, ModelError, Outside, tool
 from ferrule.core.records import Result, Started
-from ferrule.journal import codec, schema
+from ferrule.journal import codec
+from ferrule.journal.sqlite import schema
 from ferrule.testing import Call, Reply, ScriptedModel, call
 from tests.helpers import outcomes, scripted
 

@@ -1,4 +1,4 @@
-"""`Journal.locks` between processes: order of arrival, several names, cancels and deaths."""
+"""A SQLite journal's locks between processes: order of arrival, several names, cancels and deaths."""
 
 import asyncio
 import random
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and 
 
 @pytest.fixture
 def locks(tmp_path):
-    return Journal(tmp_path / "runs.db").locks
+    return Journal(tmp_path / "runs.db").store.locks_for("chat")
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def rival(start):
         process = start(f"""
             import asyncio
             async def main():
-                request = asyncio.create_task(Journal("runs.db").locks.acquire({names}, {exclusive}))
+                request = asyncio.create_task(Journal("runs.db").store.locks_for("chat").acquire({names}, {exclusive}))
                 await asyncio.sleep(0.05)
                 print("granted" if request.done() else "waiting", flush=True)
                 await request
@@ -111,7 +111,7 @@ def test_random_requests_exclude_each_other_and_all_end(run, ofd):
         from ferrule.journal.sqlite import byte_locks
         byte_locks.HAS_OFD_LOCKS &= {ofd}
         async def requests(seed):
-            chance, locks = random.Random(seed), Journal("runs.db").locks
+            chance, locks = random.Random(seed), Journal("runs.db").store.locks_for("chat")
             for _ in range(30):
                 names, exclusive = chance.sample("abcd", chance.randint(1, 3)), chance.random() < 0.4
                 release = await locks.acquire(tuple(names), exclusive)

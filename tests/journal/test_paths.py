@@ -1,4 +1,4 @@
-"""A URL or a connection string is never taken for a file, and never repeated."""
+"""A URL or a connection string of another kind is never taken for a file, and never repeated."""
 
 import os
 import random
@@ -16,8 +16,8 @@ from tests.helpers import scripted
 
 ADDRESSES = [
     "mysql://app:hunter2@host/db",
-    "postgresql+psycopg://app:hunter2@host:5432/db?sslmode=require",
-    "POSTGRES://host/db",
+    "mysql+pymysql://app:hunter2@host:3306/db?ssl=true",
+    "postgresql:/app:hunter2@host/db",
     ' "redis://:hunter2@host" ',
     "sqlite:///runs.db",
     "sqlite::memory:",
@@ -61,7 +61,7 @@ def test_an_address_is_refused(address, kind, tmp_path, monkeypatch):
         lambda journal: scripted([], journal=journal),
         lambda journal: write_conversation_sync(journal, "t", "page.html"),
     ):
-        with pytest.raises(ValueError, match="not a URL") as caught:
+        with pytest.raises(ValueError, match="not another URL") as caught:
             use(kind(address))
         assert "hunter2" not in str(caught.value)
     assert not list(tmp_path.iterdir())
@@ -77,7 +77,7 @@ def test_any_scheme_and_password_are_refused():
     for _ in range(500):
         scheme = "".join(chance.choices(string.ascii_letters, k=chance.randint(2, 9)))
         password = "".join(chance.choices(string.printable, k=chance.randint(0, 12)))
-        with pytest.raises(ValueError, match="not a URL"):
+        with pytest.raises(ValueError, match="not another URL"):
             journal_path(chance.choice([str, Path])(f"{scheme}://app:{password}@host/db"))
 
 

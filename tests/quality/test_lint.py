@@ -18,7 +18,7 @@ from ferrule.testing import call
 from tests.helpers import scripted
 
 EXAMPLES = sorted(
-    path for path in (Path(__file__).parents[2] / "examples").glob("*.py") if "@tool." in path.read_text()
+    path for path in (Path(__file__).parents[2] / "examples").glob("*.py") if "\n@tool." in path.read_text()
 )
 BARE = {"name": "get_room"}
 

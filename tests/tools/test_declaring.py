@@ -120,7 +120,7 @@ def test_there_is_no_default_effect(declare):
         ({"targets": ["to"]}, "not one of its parameters"),
         ({"name": "has space"}, "must match"),
         ({"timeout": 0}, "positive"),
-        ({"trusted": "no"}, "True or False"),
+        ({"trusted": "no"}, "True, False or a list"),
         ({"approval": "always"}, "a rule is"),
     ],
 )

@@ -40,7 +40,8 @@ class Misbehaving(socketserver.StreamRequestHandler):
         fault = self.rfile.readline().split()[1].split(b"/")[1].decode()
         headers = http.client.parse_headers(self.rfile)
         self.rfile.read(int(headers.get("content-length", 0)))
-        head = "HTTP/1.1 {} X\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n"
+        head = "HTTP/1.1 {} X\r\nContent-Type: application/json\r\nContent-Length: {}\r\n"
+        head += "Connection: close\r\n\r\n"  # or a client might send its next request here
         if fault == "slow":
             self.rfile.read()
         elif fault == "reset":

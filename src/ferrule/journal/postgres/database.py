@@ -73,7 +73,7 @@ class Database:
 
     async def renew(self, statement: str, *values: Any) -> None:
         """As `query`, but it gives up in time for another try within the lease."""
-        seconds = self.address.lease / 3
+        seconds = max(self.address.lease / 3, 1)
         await self._renewal_pool.query(
             schema.qualified(statement, self.address.schema), *values, seconds=seconds
         )

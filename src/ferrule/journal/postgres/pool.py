@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 import socket
 from contextlib import suppress
 from typing import Any
@@ -25,6 +26,7 @@ _DEFAULTS = {
 }
 # SQLSTATEs, or their classes: a lost connection, a deadlock, a restart, no free connection, and a failover.
 _PASSING = ("08", "40", "57P", "53300", "55P03", "25006")
+_REFUSED_LOGIN = re.compile("authentication failed|no password supplied|does not exist")
 
 _Connection = psycopg.AsyncConnection[tuple[Any, ...]]
 
@@ -110,8 +112,8 @@ def _options_for(address: Address) -> dict[str, Any]:
 
 
 def _may_pass(error: psycopg.Error) -> bool:
-    if error.sqlstate is None:  # the server said nothing
-        return isinstance(error, psycopg.OperationalError)
+    if error.sqlstate is None:  # libpq gives none for a failure to connect
+        return isinstance(error, psycopg.OperationalError) and not _REFUSED_LOGIN.search(str(error))
     return error.sqlstate.startswith(_PASSING)
 
 

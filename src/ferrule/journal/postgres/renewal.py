@@ -36,12 +36,15 @@ class Renewal:
 
     async def _renew_while_held(self) -> None:
         interval = self._database.address.lease / _RENEWALS_IN_A_LEASE
+        is_failing = False
         await asyncio.sleep(interval)
         while any(held := self._held()):
             try:
                 await self._database.renew(_RENEW, *held)
             except JournalError as error:  # a run that loses its lease hears of that when it next records
-                logger.warning("leases were not renewed: %s", error)
-                await asyncio.sleep(interval / 10)
+                if not is_failing:
+                    logger.warning("leases are not being renewed: %s", error)
+                is_failing = True
             else:
-                await asyncio.sleep(interval)
+                is_failing = False
+            await asyncio.sleep(interval / 10 if is_failing else interval)
