@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from ferrule.runtime.stream import Stream as Stream
     from ferrule.tools.context import Context as Context
     from ferrule.tools.group import ToolGroup as ToolGroup
+    from ferrule.tools.run_code import ProgramLimits as ProgramLimits
     from ferrule.tools.search import ToolIndex as ToolIndex
     from ferrule.tools.tool import Tool as Tool
     from ferrule.tools.tool import tool as tool
@@ -57,6 +58,7 @@ _EXPORTS = {
     "runtime.run": ("Run",),
     "runtime.stream": ("Stream",),
     "tools.context": ("Context",),
+    "tools.run_code": ("ProgramLimits",),
     "tools.search": ("ToolIndex",),
     "tools.group": ("ToolGroup",),
     "tools.tool": ("Tool", "tool"),

@@ -23,6 +23,7 @@ EXAMPLES = {
     "Overrides": r.Overrides("Be kind.", ("pay",), ("mail",), True),
     "Prompt": r.Prompt(("Look.", PICTURE, Outside("Theirs.")), "required", "pay"),
     "Reply": r.Reply("é\0🙂", (CALL,), "truncated", USAGE, "openai", [{"image": 1}], "length", "gpt"),
+    "Program": r.Program(1.5, 7),
     "Opened": r.Opened(CALL),
     "Checked": r.Checked(
         *("a", {"n": 10**30}, "irreversible", ("x",), {"n": 1.5}, {"guard": "Why."}, {"n": None}, ("eve",)),

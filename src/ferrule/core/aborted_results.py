@@ -8,10 +8,17 @@ from dataclasses import replace
 
 from ferrule.core import messages
 from ferrule.core.calls import CallState, Phase
+from ferrule.core.paging import page
 from ferrule.core.records import Nested, Outcome, Record, Result
 from ferrule.core.transcript import Transcript
 
 _LISTED_WRITES = 20
+_ARGUMENT_CHARS = 200
+_PAGE_CHARS = 30_000
+
+_TOOK_EFFECT = "took effect, and must not be made again"
+_MAY_HAVE = "may have taken effect, so check before making them again"
+_HAD_NONE = "had no effect"
 
 
 def not_run_result(
@@ -75,10 +82,36 @@ def has_unknown_write(inner: Transcript) -> bool:
 
 def writes_so_far(inner: Transcript) -> str:
     """What an inner agent has changed, for a caller who might otherwise ask for it again."""
+    if inner.program:
+        return _writes_of_program(inner)
     lines = [state.describe() for state in inner.run.calls if state.writes and _is_listed(state)]
     if not lines:
         return ""
     return "\n".join(["", "Its writes so far:", *lines[-_LISTED_WRITES:]])
+
+
+def _writes_of_program(program: Transcript) -> str:
+    """All of them, since the model must work out which are left. There may be thousands."""
+    groups: dict[str, dict[str, list[str]]] = {_TOOK_EFFECT: {}, _MAY_HAVE: {}, _HAD_NONE: {}}
+    for state in program.run.calls:
+        if state.writes and state.checked:
+            arguments = state.edit or state.call.arguments
+            if len(arguments) > _ARGUMENT_CHARS:
+                arguments = arguments[:_ARGUMENT_CHARS] + "…"
+            groups[_effect_so_far(state)].setdefault(state.call.name, []).append(arguments)
+    lines = []
+    for effect, tools in groups.items():
+        for tool, calls in tools.items():
+            lines.append(f"\nCalls to {tool} that {effect} ({len(calls)}): {' '.join(calls)}")
+    return "".join(lines)
+
+
+def _effect_so_far(state: CallState) -> str:
+    result = state.result
+    if result and (result.outcome == "ok" or result.took_effect):
+        return _TOOK_EFFECT
+    is_in_doubt = result is None or result.outcome == "unknown" or state.inner
+    return _MAY_HAVE if state.started and is_in_doubt else _HAD_NONE
 
 
 def _is_listed(state: CallState) -> bool:
@@ -90,4 +123,8 @@ def _is_listed(state: CallState) -> bool:
 
 def _unfinished_agent_result(transcript: Transcript, state: CallState, text: str) -> Result:
     inner = transcript.inner[state.call.id]
-    return as_agent_result(inner, Result(state.call.id, text + writes_so_far(inner), "error"))
+    whole = text + writes_so_far(inner)
+    shown = page(whole, state.call.id, 0, _PAGE_CHARS)
+    return as_agent_result(
+        inner, Result(state.call.id, shown, "error", whole=None if shown == whole else whole)
+    )

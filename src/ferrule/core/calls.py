@@ -19,7 +19,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Protocol
 
-from ferrule.core.records import Approved, Call, CallRecord, Checked, Interrupted, Result, Started
+from ferrule.core.records import Approved, Call, CallRecord, Checked, Interrupted, Program, Result, Started
 
 
 class Phase(StrEnum):
@@ -83,11 +83,21 @@ _HELD, _RUNNING, _PASS, _HOLD = Phase.HELD, Phase.RUNNING, Transition.PASS, Tran
 
 
 class InnerRun(Protocol):
-    """What a call knows of the agent that it runs. `Transcript.inner` has all of that agent's transcript."""
+    """What a call knows of the agent or program that it runs. `Transcript.inner` has the whole transcript."""
+
+    @property
+    def program(self) -> Program | None:
+        """None for an agent."""
+        ...
+
+    @property
+    def calls(self) -> "dict[str, CallState]":
+        """All of its calls, in order."""
+        ...
 
     @property
     def open_calls(self) -> "list[CallState]":
-        """That agent's calls that have no result yet."""
+        """Its calls that have no result yet."""
         ...
 
 

@@ -1,6 +1,6 @@
 """What users see of a run: a record of each call, and the events of a stream."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from itertools import chain
 from typing import Any
@@ -21,7 +21,7 @@ class ToolCall:
     in `holds` its kinds, and in `can_remember` the values of `remember=` that would spare a later question.
     After outside text, `asked_for` is the user's request, and `origins` says for each parameter where
     its value came from. `decided_by` and `decided_at` are those of the latest yes or no. `exception` is
-    whatever the tool raised, whole and unmasked; it is not stored.
+    whatever the tool raised, whole and unmasked; it is not stored. `calls` are those that a program made.
     """
 
     id: str
@@ -41,6 +41,7 @@ class ToolCall:
     origins: dict[str, str] = field(default_factory=dict, repr=False)
     decided_by: str | None = field(default=None, repr=False)
     decided_at: datetime | None = field(default=None, repr=False)
+    calls: tuple["ToolCall", ...] = field(default=(), repr=False)
 
     @property
     def is_error(self) -> bool:
@@ -61,6 +62,8 @@ def as_tool_call(state: CallState, description: str = "", exception: BaseExcepti
         fields.update(
             result=result.text, outcome=result.outcome, seconds=result.seconds, images=result.images
         )
+    if state.inner and state.inner.program:
+        fields["calls"] = tuple(in_program(state.call.id, each) for each in state.inner.calls.values())
     if state.decided:
         by, at = state.decided
         fields["decided_by"] = by or None
@@ -74,6 +77,11 @@ def as_tool_call(state: CallState, description: str = "", exception: BaseExcepti
         exception=exception,
         **fields,
     )
+
+
+def in_program(program_id: str, state: CallState) -> ToolCall:
+    """A snapshot of a program's call, whose id begins with that of the program."""
+    return replace(as_tool_call(state), id=f"{program_id}/{state.call.id}")
 
 
 def description_in(transcript: Transcript, tool: str) -> str:

@@ -146,8 +146,16 @@ class Reply:
 
 
 @dataclass(frozen=True, slots=True)
+class Program:
+    """Begins the records of a program, which sees this Unix time and this seed whenever it is run."""
+
+    clock: float
+    seed: int
+
+
+@dataclass(frozen=True, slots=True)
 class Opened:
-    """A call that no model made, such as an MCP client's. It comes after any calls that are open."""
+    """A call that no model made, such as a program's. It comes after any calls that are open."""
 
     call: Call
 
@@ -266,6 +274,7 @@ class Result:
     took_effect: bool = False  # of an error: the write itself ran, and what came after it failed
     denied_by: str = ""  # with `denied_at`, as in `Approved`, if a person's no gave this result
     denied_at: float | None = None
+    is_incomplete: bool = False  # there was no room to store all of it
 
     @property
     def had_no_effect(self) -> bool:
@@ -331,11 +340,11 @@ CallRecord = Checked | Approved | Started | Interrupted | Result
 
 @dataclass(frozen=True, slots=True)
 class Nested:
-    """A record of the agent that this call runs as a tool."""
+    """A record of the agent or the program that this call runs."""
 
     call_id: str
     record: "Record"
 
 
-RunRecord = Prompt | Reply | Correction | Pruned | Overflowed | LimitReached | Ended
+RunRecord = Program | Prompt | Reply | Correction | Pruned | Overflowed | LimitReached | Ended
 Record = Owner | Setup | Overrides | RunRecord | Planned | Opened | CallRecord | Nested

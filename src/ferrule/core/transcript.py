@@ -8,7 +8,8 @@ results, and hands any other to the parts that follow it:
 - `outside_sources`, `evidence` and `plans` are what the model has read and may do, for the guard.
 - `unknown_writes` and `grants` are what earlier outcomes and decisions mean for later calls.
 
-An agent that runs as a tool has a transcript of its own, in `inner`. Its records arrive wrapped in `Nested`.
+An agent that runs as a tool has a transcript of its own, in `inner`, and so has a program. Their records
+arrive wrapped in `Nested`.
 """
 
 from collections.abc import Iterable
@@ -36,6 +37,7 @@ from ferrule.core.records import (
     Overrides,
     Owner,
     Planned,
+    Program,
     Prompt,
     Pruned,
     Record,
@@ -99,6 +101,8 @@ class Transcript:
         self.calls: dict[str, CallState] = {}
         self.inner: dict[str, Transcript] = {}  # by the id of the call that runs the agent
         self.overrides = checkpoint.overrides
+        self.program: Program | None = None  # if this is a program's transcript
+        self._callers_setup = caller.view.setup if caller else None
         self.writes_finished = 0
         self.notes = ""  # the latest summary that the model wrote
         # What brought outside text, in order. An inner agent's prompt carries its caller's.
@@ -199,6 +203,8 @@ class Transcript:
                 self._add_reply(record)
             case Prompt():
                 self._add_prompt(record)
+            case Program():
+                self._begin_program(record)
             case Ended():
                 run.ended = record
             case Correction():
@@ -220,6 +226,15 @@ class Transcript:
                 run.limit = record.reason
                 run.reply = None
                 self.view.add_notice(messages.LAST_ANSWER.format(reason=record.reason))
+
+    def _begin_program(self, program: Program) -> None:
+        """A program calls the tools of the agent that wrote it, and is no agent itself."""
+        if self.records or self._callers_setup is None:
+            raise ValueError("a Program is not the first record of a call")
+        self.program = program
+        self.run = Progress(NO_PROMPT)
+        self.agents = self.agents[:-1]
+        self.view.setup = self._callers_setup
 
     def _add_prompt(self, prompt: Prompt) -> None:
         self.run = Progress(prompt)
@@ -285,7 +300,8 @@ class Transcript:
     def _on_result(self, state: CallState, result: Result) -> None:
         if state.started and state.writes:
             self.writes_finished += 1
-        if result.outcome == "unknown":
+        # What a program's calls leave unknown holds those tools, and not every later program.
+        if result.outcome == "unknown" and not (state.inner and state.inner.program):
             self.unknown_writes.add(state)
         if state.inner:
             self._note_abandoned_writes(state.inner)

@@ -2,7 +2,7 @@
 
 A record is a JSON object with one key, its tag: `{"Reply": {...}}`. An image is `{"image": base64}`.
 
-Format 2 added four kinds of record and some fields, so a format 1 record is also a valid format 2 one. A tag
+Format 2 added five kinds of record and some fields, so a format 1 record is also a valid format 2 one. A tag
 or a field that is not known here is refused: it may say something that must not be ignored.
 """
 
@@ -33,6 +33,7 @@ _KINDS: dict[str, Any] = {
     "Prompt": records.Prompt,
     "Reply": records.Reply,
     "Planned": records.Planned,
+    "Program": records.Program,
     "Opened": records.Opened,
     "Checked": records.Checked,
     "Approved": records.Approved,
@@ -73,6 +74,7 @@ _ADDED_IN_FORMAT_2 = {
         "took_effect",
         "denied_by",
         "denied_at",
+        "is_incomplete",
     ),
     "Correction": ("empty",),
     "Pruned": ("prompts_left_out", "earlier_prompt_chars", "latest_prompt_chars", "withheld"),

@@ -3,12 +3,14 @@
 import inspect
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, Unpack, get_args
 
 from ferrule.core import messages
 from ferrule.core.model_steps import Limits
 from ferrule.core.records import Effect
 from ferrule.core.request import Model
+from ferrule.errors import FerruleError, needs_extra
 from ferrule.journal.backend import JournalBackend, checked_backend
 from ferrule.providers import resolve
 from ferrule.providers.fallback import FallbackModel
@@ -26,9 +28,10 @@ from ferrule.runtime.run import Run, T
 from ferrule.runtime.stream import Stream
 from ferrule.threads import is_on_an_event_loop
 from ferrule.tools.output import OutputType
+from ferrule.tools.run_code import RUN_CODE, ProgramLimits
 from ferrule.tools.signature import Signature
 from ferrule.tools.tool import Options, Tool, legal_name
-from ferrule.tools.toolbox import Toolbox
+from ferrule.tools.toolbox import Programs, Toolbox
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
@@ -54,6 +57,8 @@ class Agent(Generic[T]):
         journal: Keeps conversations across crashes: a SQLite file, a "postgresql://" URL, or a backend.
         hook: `async def hook(call, proceed)` wraps each call, and may change arguments and result.
             It may also take the `Context`.
+        programs: Offers the tool `run_code`, for programs that call the tools. True, or `ProgramLimits`.
+        max_parallel: The most calls that run at once in a run. Waiting does not count against a timeout.
         max_steps: Model turns in a run, before one last request for an answer.
         max_total_tokens: The same kind of limit, on the run's input and output tokens.
         max_seconds: The same kind of limit, on time.
@@ -80,6 +85,8 @@ class Agent(Generic[T]):
         planner: str | Model | None = None,
         journal: "JournalLike | None" = None,
         hook: Hook | None = None,
+        programs: bool | ProgramLimits = False,
+        max_parallel: int = 32,
         max_steps: int = 25,
         max_total_tokens: int | None = None,
         max_seconds: float | None = None,
@@ -91,22 +98,26 @@ class Agent(Generic[T]):
         observers: Iterable[Observer] = (),
     ) -> None:
         _require_positive(max_steps=max_steps, max_result_chars=max_result_chars)
-        if not isinstance(max_result_chars, int):
-            raise TypeError(f"max_result_chars must be an int, not {max_result_chars!r}")
+        _require_positive(max_parallel=max_parallel)
+        for option, count in (("max_result_chars", max_result_chars), ("max_parallel", max_parallel)):
+            if not isinstance(count, int):
+                raise TypeError(f"{option} must be an int, not {count!r}")
         optional = {
             "max_total_tokens": max_total_tokens,
             "max_seconds": max_seconds,
             "context_tokens": context_tokens,
         }
         _require_positive(**{name: value for name, value in optional.items() if value is not None})
-        calls = CallConfig.of(Toolbox(()), approve, hook, guard, max_result_chars)
+        calls = CallConfig.of(
+            Toolbox((), programs=_programs(programs)), approve, hook, guard, max_result_chars
+        )
         resolved = _with_fallback(model, fallback)
         context_tokens = context_tokens or min(resolved.context_window, Limits().context)
         without_tools = AgentConfig(
             name=name,
             model=resolved,
             planner=_planner(planner, resolved, context_tokens),
-            calls=calls,
+            calls=replace(calls, max_parallel=max_parallel),
             limits=Limits(max_steps, max_total_tokens, max_seconds, context_tokens),
             instructions=instructions,
             system=system,
@@ -233,10 +244,12 @@ class Agent(Generic[T]):
         effect = max(effects, key=get_args(Effect).index)
         function = InnerAgent(self._config)
         name = legal_name(self._config.name)
-        defaults = Options(name=name, approval=False, allow=True, idempotent=False, timeout=None)
+        defaults = Options(name=name) | _NESTING
         return Tool(function, effect, Signature(function, {}), defaults | options)
 
 
+# The calls that such a tool makes are guarded, held and timed one by one.
+_NESTING = Options(approval=False, allow=True, idempotent=False, timeout=None)
 _OPTIONS = frozenset(inspect.signature(Agent).parameters)
 
 
@@ -267,6 +280,20 @@ def _planner(planner: str | Model | None, model: Model, context_tokens: int) -> 
         return Planner(model, context_tokens)
     resolved = resolve(planner)
     return Planner(resolved, min(resolved.context_window, Limits().context))
+
+
+def _programs(limits: bool | ProgramLimits) -> Programs | None:
+    if not isinstance(limits, bool | ProgramLimits):
+        raise TypeError(f"programs must be True, False or a ProgramLimits, not {limits!r}")
+    if limits is False:
+        return None
+    try:
+        from ferrule.runtime.programs.function import RunCode
+    except ImportError as error:
+        raise FerruleError(f"programs=True {needs_extra('programs')}") from error
+    function = RunCode(ProgramLimits() if limits is True else limits)
+    options = Options(name=RUN_CODE) | _NESTING
+    return Programs(Tool(function, "write", Signature(function, {}), options), function.limits)
 
 
 def _checked_observers(observers: Iterable[Observer]) -> tuple[Observer, ...]:

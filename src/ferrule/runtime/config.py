@@ -28,6 +28,7 @@ class CallConfig:
     hook: Callback | None = None
     guard: bool = True
     max_result_chars: int = 30_000
+    max_parallel: int | None = None
 
     @staticmethod
     def of(
@@ -88,12 +89,16 @@ class AgentConfig:
 
     def with_tools(self, tools: Iterable[Tool]) -> "AgentConfig":
         """A copy with these tools. Search comes on if they are too many for the model."""
-        toolbox = Toolbox(tools, self.embeddings)
+        toolbox = Toolbox(tools, self.embeddings, self.toolbox.programs)
         toolbox.fit(self.limits.context, getattr(self.model, "max_tools", None), self.tool_search)
         return replace(self, calls=replace(self.calls, toolbox=toolbox))
 
 
-class AgentFunction:
+class NestingFunction:
+    """The base of a tool's function that makes calls of its own, whose records are nested in its call's."""
+
+
+class AgentFunction(NestingFunction):
     """The base of the function behind `Agent.as_tool`, by which the runtime finds an inner agent's tools."""
 
     def __init__(self, config: AgentConfig) -> None:

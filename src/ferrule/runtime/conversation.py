@@ -147,7 +147,7 @@ class Conversation(Generic[T]):
         return Stream(partial(self._drive, by_call(**decisions), deps))
 
     def _prompt(self, prompt: PromptLike, tool_choice: str | Tool) -> Prompt:
-        return make_prompt(prompt, tool_choice, self._config.resolve(self._log.transcript).toolbox.own)
+        return make_prompt(prompt, tool_choice, self._config.resolve(self._log.transcript).toolbox.choices)
 
     async def _latest(self) -> Transcript:
         await self._log.refresh()
@@ -215,7 +215,7 @@ class Conversation(Generic[T]):
         run, transcript = steps.run, self._log.transcript
         overrides = self._config.overrides(transcript)
         if isinstance(opening, Prompt):
-            require_choice(opening, agent.toolbox.own)
+            require_choice(opening, agent.toolbox.choices)
             if self._owner is not None and not transcript.records:
                 run.recorder.record(Owner(self._owner))
             await begin_run(agent, run, opening, overrides)

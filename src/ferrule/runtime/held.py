@@ -71,7 +71,9 @@ def _run_at(run: RunState, callers: list[str]) -> RunState | None:
             return None
         state = transcript.calls[call_id]
         agent = inner_agent(run.config.toolbox, state.call.name)
-        if agent:
+        if transcript.inner[call_id].program:
+            run = run.for_program(state)
+        elif agent:
             run = run.inner(state, agent.calls, agent.observers)
         else:
             run = run.inner(state, CallConfig(Toolbox(())))

@@ -1,7 +1,7 @@
 """The one loop. It asks the core for the next step, and has `Steps` and the `CallRunner` carry it out.
 
-Sync calls, streams, inner agents and Temporal workflows all run this. It touches no model, tool or file
-itself, so what differs between them is only what they pass in.
+Sync calls, streams, inner agents, programs and Temporal workflows all run this. It touches no model, tool
+or file itself, so what differs between them is only what they pass in.
 """
 
 import asyncio
@@ -26,6 +26,7 @@ class Loop:
     seconds_spent: float = 0.0  # of those, before this loop began
     keep_pace: Callable[[], Awaitable[None]] | None = None  # awaited before each step, for a stream's reader
     drains_on_cancel: Callable[[], bool] = lambda: False  # at a cancel, do started writes get to finish?
+    is_a_run: bool = True  # a program is only a part of one
 
     async def run(self) -> None:
         """However this returns, no call that it launched is left running without a result."""
@@ -34,7 +35,7 @@ class Loop:
         time_limit = TimeLimit()
         timer = self._start_timer(runner, time_limit)
         failure: BaseException | None = None
-        if recorder.observers:
+        if recorder.observers and self.is_a_run:
             recorder.notify(RunStarted(recorder.conversation_id, recorder.transcript))
         try:
             await self._take_steps(runner, time_limit)
@@ -52,7 +53,7 @@ class Loop:
             if timer:
                 timer.cancel()
             runner.abort()  # a call may have got its result from the core while it waited for a lock
-            if recorder.observers:
+            if recorder.observers and self.is_a_run:
                 recorder.notify(RunStopped(recorder.conversation_id, recorder.transcript, failure))
 
     async def _take_steps(self, runner: CallRunner, time_limit: TimeLimit) -> None:

@@ -7,7 +7,7 @@ from logging import WARNING
 from typing import Any
 
 from ferrule.core.calls import CallState
-from ferrule.core.events import Delta
+from ferrule.core.events import CallProgress, Delta
 from ferrule.core.transcript import Transcript
 from ferrule.locks import PROCESS_LOCKS, Locks
 from ferrule.runtime.config import CallConfig, Planner
@@ -16,6 +16,7 @@ from ferrule.runtime.logs import InnerLog
 from ferrule.runtime.ports import Observer
 from ferrule.runtime.recorder import Recorder, logger
 from ferrule.secrets import mask
+from ferrule.slots import Slots
 from ferrule.tools.builtins import Surroundings
 from ferrule.tools.context import Context
 
@@ -35,6 +36,8 @@ class RunState:
     is_plan_contended: Callable[[], bool] = lambda: False  # see `Guard.is_contended`
     read_whole: Callable[[], Awaitable[Transcript]] | None = None  # see `JournalLog.read_whole`
     _guard: Guard | None = None
+    _call_slots: Slots | None = None
+    _nesting_slots: Slots | None = None
 
     @property
     def guard(self) -> Guard:
@@ -44,6 +47,41 @@ class RunState:
         if self._guard is None:
             self._guard = Guard(self.recorder, self.config.toolbox, self.planner, self.is_plan_contended)
         return self._guard
+
+    def slots(self, is_nesting: bool) -> Slots | None:
+        """What holds a call to `max_parallel`, which counts the calls of programs and inner agents too.
+
+        Those themselves are counted apart, at each depth, or they could take every slot from their own calls.
+        """
+        if self.caller and not is_nesting:
+            return self.caller.slots(is_nesting)
+        most = self.config.max_parallel
+        if most is None:
+            return None
+        if is_nesting:
+            self._nesting_slots = self._nesting_slots or Slots(most)
+            return self._nesting_slots
+        self._call_slots = self._call_slots or Slots(most)
+        return self._call_slots
+
+    def for_program(self, state: CallState) -> "RunState":
+        """For the program that this call runs. Its calls are as this run's own, but for their records."""
+        outer, emit = self.recorder, self.emit
+        log = InnerLog(outer.log, state, outer.record)
+        observers = [each for each in outer.observers if getattr(each, "follows_programs", False)]
+
+        def emit_progress(delta: Delta) -> None:
+            if emit and isinstance(delta, CallProgress):
+                emit(replace(delta, call_id=f"{state.call.id}/{delta.call_id}"))
+
+        return replace(
+            self,
+            recorder=Recorder(log, outer.conversation_id, observers, self.config.toolbox, outer.exceptions),
+            emit=emit_progress if emit else None,
+            caller=self,
+            callers=(*self.callers, state.call.id),
+            _nesting_slots=None,
+        )
 
     def inner(self, state: CallState, config: CallConfig, observers: Sequence[Observer] = ()) -> "RunState":
         """For the agent that this call runs. It inherits the guard, and `approve` if it has none."""
@@ -55,6 +93,7 @@ class RunState:
             config=replace(config, approve=approve, guard=config.guard or self.config.guard),
             recorder=Recorder(log, f"{outer.conversation_id}/{state.call.id}", observers, config.toolbox),
             emit=None,
+            _nesting_slots=None,
             caller=self,
             callers=(*self.callers, state.call.id),
         )
@@ -64,7 +103,8 @@ class RunState:
         toolbox = self.config.toolbox
         deps = self.deps
         if state.call.name in toolbox.builtins:
-            deps = Surroundings(self.recorder.transcript, toolbox.search, self.read_whole)
+            stubs_for = toolbox.stubs.source if toolbox.programs else None
+            deps = Surroundings(self.recorder.transcript, toolbox.search, self.read_whole, stubs_for)
         has_shown = self.recorder.transcript.evidence.has_shown
         return Context(deps, state.call.id, self.recorder.conversation_id, has_shown=has_shown, key=key)
 

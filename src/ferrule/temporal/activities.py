@@ -171,7 +171,7 @@ class Activities:
             raise ValueError(f"only the {owner} has a store; give both the same one, or neither")
         overrides = work.config.overrides(work.log.transcript)
         if isinstance(command.prompt, Prompt):
-            prompt = make_prompt(command.prompt.parts, command.tool_choice, work.agent.toolbox.own)
+            prompt = make_prompt(command.prompt.parts, command.tool_choice, work.agent.toolbox.choices)
             await begin_run(work.agent, run, prompt, overrides)
         else:
             await resume_run(work.agent, run, work.steps.checker, command.decisions, overrides)
@@ -199,6 +199,7 @@ class Activities:
             largest_input=sizes.bounds(has_store=False).record,
             page=sizes.PAGE,
             most_losses=sizes.MOST_LOSSES,
+            max_parallel=min(self._agent.calls.max_parallel or sizes.MOST_CALLS, sizes.MOST_CALLS),
         )
 
 

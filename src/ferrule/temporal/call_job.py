@@ -12,7 +12,7 @@ from ferrule.core.scheduler import conflict
 from ferrule.errors import FerruleError, JournalError
 from ferrule.runtime.calls.checker import Checker
 from ferrule.runtime.calls.execution import Execution
-from ferrule.runtime.config import AgentConfig, inner_agent
+from ferrule.runtime.config import AgentConfig, NestingFunction
 from ferrule.runtime.state import RunState
 from ferrule.temporal.activity_log import ActivityLocks, ActivityLog
 from ferrule.tools.failures import describe
@@ -44,11 +44,14 @@ async def run_call(run: RunState, log: ActivityLog, locks: ActivityLocks) -> Non
 def has_concurrent_writer(log: ActivityLog, agent: AgentConfig) -> bool:
     """Whether another worker may be deciding on a write just now, which this job's transcript would not show.
 
-    The calls of a turn are checked together. Only an inner agent or the hook brings a new one later.
+    The calls of a turn are checked together. Only an inner agent, a program or the hook adds one later.
     """
     own = log.transcript.calls[log.job.call_id]
     for other in log.transcript.open_calls:
-        may_bring_calls = agent.calls.hook is not None or inner_agent(agent.toolbox, other.call.name)
+        tool = agent.toolbox.by_name.get(other.call.name)
+        may_bring_calls = agent.calls.hook is not None or (
+            tool and isinstance(tool.function, NestingFunction)
+        )
         if other is not own and other.writes and may_bring_calls and not conflict(own, other):
             return True
     return False

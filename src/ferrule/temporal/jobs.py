@@ -18,7 +18,6 @@ from ferrule.temporal.workflow_locks import WorkflowLocks
 from ferrule.temporal.workflow_log import WorkflowLog
 
 LOST = "its worker was lost {times} times"
-_MOST_CALLS_AT_ONCE = 200  # replays depend on this
 _UNBOUNDED = timedelta(days=3650)  # models and tools have timeouts, and heartbeats find lost workers
 
 
@@ -42,7 +41,13 @@ class Jobs:
         self.numbers = count(1)
         self.latest = JobResult()
         self.traceparent = ""
-        self.slots = asyncio.Semaphore(_MOST_CALLS_AT_ONCE)
+        self._slots: dict[int, asyncio.Semaphore] = {}
+
+    @property
+    def slots(self) -> asyncio.Semaphore:
+        """Caps the calls that run at once, at what the latest worker has said."""
+        most = self.log.worker.max_parallel
+        return self._slots.setdefault(most, asyncio.Semaphore(most))
 
     @property
     def is_quiet(self) -> bool:

@@ -17,6 +17,7 @@ NEEDS_A_STORE = "give the workers and their clients a store"
 # Workers tell these to each workflow, so they are in its history and can change without harm to a replay.
 LONG_HISTORY = HistorySize(events=2_000, bytes=8_000_000, updates=300)
 FULL_HISTORY = HistorySize(events=30_000, bytes=MOST_HISTORY, updates=1_500)
+MOST_CALLS = 200  # at once in a conversation
 MOST_LOSSES = 5  # so that code which brings its worker down does not do so for ever
 
 
@@ -73,7 +74,15 @@ def _cut_to(result: Result, room: int) -> Result:
     whole, text = result.whole, result.text
     while True:
         kept_whole = whole + notice if whole else None
-        cut = replace(result, text=text + notice, whole=kept_whole, images=(), found=(), is_json=False)
+        cut = replace(
+            result,
+            text=text + notice,
+            whole=kept_whole,
+            images=(),
+            found=(),
+            is_json=False,
+            is_incomplete=True,
+        )
         size = size_of(cut)
         if not text or size <= room:
             return cut

@@ -98,6 +98,7 @@ class WorkerInfo:
     largest_input: int = 1_500_000  # without a store, the most that can go over to a new history
     page: int = 200_000  # a client reads a transcript of this size at once
     most_losses: int = 5
+    max_parallel: int = 200
 
 
 @dataclass

@@ -26,6 +26,7 @@ class Surroundings:
     transcript: Transcript
     search: Callable[[str, int], list[Tool]]
     read_whole: Callable[[], Awaitable[Transcript]] | None = None  # with the records before its checkpoint
+    stubs_for: Callable[[list[str]], str] | None = None  # the named tools as a program sees them
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +90,10 @@ def search_tools(ctx: Context[Surroundings], query: str) -> Passage:
     listed = [
         {"name": each.name, "description": each.description, "parameters": each.schema} for each in found
     ]
-    return Passage(f"Use these through call_tool:\n{to_json(listed).decode()}", ctx.call_id, found=found)
+    text = f"Use these through call_tool:\n{to_json(listed).decode()}"
+    if ctx.deps.stubs_for:
+        text += f"\nOr in run_code:\n{ctx.deps.stubs_for([each.name for each in found])}"
+    return Passage(text, ctx.call_id, found=found)
 
 
 async def call_tool(name: str, arguments: dict[str, Any]) -> None:

@@ -22,6 +22,7 @@ from ferrule.core.guard.declarations import Declaration
 from ferrule.core.guard.targets import is_link_name
 from ferrule.core.records import Definition, Effect, JsonObject
 from ferrule.json_schema import subschemas
+from ferrule.slots import Slots
 from ferrule.tools.context import Context
 from ferrule.tools.definitions import closed, read_definition
 from ferrule.tools.hints import return_hint
@@ -59,6 +60,7 @@ class Options(TypedDict, total=False):
     approval: bool | RuleFunction
     fields: Sequence[str]
     timeout: float | None
+    concurrency: int | None
 
 
 class Tool(Generic[P, R]):
@@ -84,6 +86,8 @@ class Tool(Generic[P, R]):
         self.timeout = options.get("timeout", USUAL_TIMEOUT)
         try:
             check_options(effect, options)
+            concurrency = options.get("concurrency")
+            self.slots = None if concurrency is None else Slots(concurrency)
             self._validator = Validator(self.schema if self.signature else closed(self.schema))
             self.approval = Rule(options.get("approval", effect == "irreversible"))
             self.allow = Rule(options.get("allow", False))
@@ -166,7 +170,10 @@ class Tool(Generic[P, R]):
 
     def replace(self, *, effect: Effect | None = None, **options: Unpack[Options]) -> "Tool[P, R]":
         """A copy with other options."""
-        return Tool(self.function, effect or self.effect, self._source, self.options | options)
+        other = Tool(self.function, effect or self.effect, self._source, self.options | options)
+        if "concurrency" not in options:  # the calls of both reach the same thing
+            other.slots = self.slots
+        return other
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -392,6 +399,8 @@ def check_options(effect: Effect, options: Mapping[str, Any]) -> None:
             raise TypeError(f"{key} must be True or False, not {value!r}")
         if key == "timeout" and not _is_timeout(value):
             raise ValueError(f"timeout must be a positive number of seconds or None, not {value!r}")
+        if key == "concurrency" and not (value is None or (type(value) is int and value > 0)):
+            raise ValueError(f"concurrency must be a positive whole number or None, not {value!r}")
         if key in ("name", "description") and not isinstance(value, str):
             raise TypeError(f"{key} must be a string, not {value!r}")
         if key == "name" and not _LEGAL_NAME.fullmatch(value):

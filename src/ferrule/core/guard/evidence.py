@@ -275,6 +275,8 @@ class Evidence:
         return writes[index]
 
     def _index_links(self, reading: Reading) -> None:
+        if reading.state.inner:  # an inner agent or a program can make up a link, as the model can
+            return
         # A page may well link to a part of its own address, which the model did not make up.
         known_links, made_up = [], []
         for text in reading.arguments.strings:

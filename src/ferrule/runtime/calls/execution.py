@@ -2,7 +2,8 @@
 
 The steps, from the outside in:
 
-1. The timeout starts. It covers all that follows.
+1. The call waits for its turn under `concurrency` and `max_parallel`. Then the timeout starts, and covers
+   all that follows.
 2. The hook is entered, if there is one, and calls `proceed`.
 3. The checker gives the values to run with. It may find that the call must now be held or refused.
 4. The call takes its locks.
@@ -30,14 +31,16 @@ from ferrule.core.events import CallProgress, copy_of_json
 from ferrule.core.records import Interrupted, JsonObject, Result, Started
 from ferrule.errors import JournalError, ToolError
 from ferrule.runtime import shutdown
+from ferrule.runtime.calls.caps import take_slots
 from ferrule.runtime.calls.checker import Checker
 from ferrule.runtime.calls.claims import Claim
 from ferrule.runtime.calls.results import ResultWriter
 from ferrule.runtime.calls.values import Values, recorded_values
-from ferrule.runtime.config import AgentFunction
+from ferrule.runtime.config import NestingFunction
 from ferrule.runtime.ports import OnEnd
 from ferrule.runtime.recorder import logger
 from ferrule.runtime.state import RunState
+from ferrule.slots import Slots
 from ferrule.threads import in_thread
 from ferrule.tools.failures import is_retryable, may_have_taken_effect
 from ferrule.tools.injection import Callback
@@ -82,6 +85,7 @@ class Execution:
         self._began = time.perf_counter()
         self._deadline = math.inf
         self._is_entered = False
+        self._slots: list[Slots] = []
         if run.emit:
             self._context.on_progress = self._on_progress
         self.task = self._loop.create_task(self._run_to_end(waited))
@@ -92,6 +96,7 @@ class Execution:
         if self.state.result is None:
             self._recorder.record(self._aborted_result(cause, reason))
         self.task.cancel()
+        self._give_back_slots()
         self._on_end(self, None)
 
     def drain(self) -> None:
@@ -115,6 +120,8 @@ class Execution:
             raise
         except BaseException as error:
             crash = error
+        finally:
+            self._give_back_slots()
         if self._write:
             await self._write.finish(self._recorder.log)
         self._on_end(self, crash)
@@ -127,13 +134,18 @@ class Execution:
             raise StartAborted
         self._tool = tool
         self._results = ResultWriter(self._run, state, tool)
-        if isinstance(tool.function, AgentFunction):
+        is_nesting = isinstance(tool.function, NestingFunction)
+        if is_nesting:
             self._context.caller = Caller(self._run, state)
         elif state.interruptions and state.writes:
             self._results.may_have_taken_effect = True
-        timer = self._start_timer(tool.timeout, waited)
+        timer = None
         try:
-            if config.hook is None or tool.name in config.toolbox.builtins:  # those show only past results
+            await take_slots(self._slots, tool.slots, self._run.slots(is_nesting))
+            timer = self._start_timer(tool.timeout, waited)
+            if (
+                config.hook is None or tool.name in config.toolbox.builtins
+            ):  # the hook is for the user's tools
                 value = await self._call()
             else:
                 value = await self._call_through(config.hook)
@@ -147,6 +159,10 @@ class Execution:
         finally:
             if timer:
                 timer.cancel()
+
+    def _give_back_slots(self) -> None:
+        while self._slots:
+            self._slots.pop().give_back()
 
     def _start_timer(self, timeout: float | None, waited: float) -> asyncio.TimerHandle | None:
         if timeout is None:

@@ -10,6 +10,8 @@ from ferrule.runtime.recorder import logger
 class LoggingObserver:
     """Logs at INFO."""
 
+    follows_programs = True
+
     def notify(self, event: RunEvent) -> None:
         """See `Observer.notify`."""
         if isinstance(event, Recorded) and (line := _line_for(event)):
@@ -38,7 +40,7 @@ def _line_for(event: Recorded) -> str | None:
             return f"call {record.call_id!r} to {name!r}: {record.outcome} in {record.seconds:.3f} s"
         case Pruned():
             return f"pruned to about {transcript.view.size} tokens"
-        case Ended():
+        case Ended() if not transcript.program:
             return f"ended: {record.status}"
     return None
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ferrule.core.events import CallEnd, CallProgress, CallStart, Event, ToolCall
+from ferrule.core.events import CallEnd, CallProgress, CallStart, Event, ToolCall, in_program
 from ferrule.core.records import Nested, Result, Started
 from ferrule.runtime.ports import Recorded, RunEvent
 
@@ -24,6 +24,11 @@ class StreamObserver:
             case Result() if call := event.call:
                 self._start_once(call)
                 self._put(CallEnd(call))
+            case Nested(call_id, Started() | Result() as record) if event.transcript.inner[call_id].program:
+                call = in_program(call_id, event.transcript.inner[call_id].calls[record.call_id])
+                self._start_once(call)
+                if isinstance(record, Result):
+                    self._put(CallEnd(call))
             case Nested(call_id, Result() as result):
                 name = event.transcript.inner[call_id].calls[result.call_id].call.name
                 self._put(CallProgress(call_id, f"{name}: {result.outcome}"))

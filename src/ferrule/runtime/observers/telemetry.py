@@ -12,9 +12,9 @@ from typing import Any
 
 from opentelemetry import context, metrics, trace
 
-from ferrule.core.calls import CallState
 from ferrule.core.records import Interrupted, Reply, Result, Started, Usage
 from ferrule.core.recovery import status_of
+from ferrule.core.transcript import Transcript
 from ferrule.runtime.config import AgentConfig
 from ferrule.runtime.ports import Recorded, RequestEnded, RequestStarted, RunEvent, RunStarted, RunStopped
 from ferrule.secrets import mask
@@ -60,6 +60,8 @@ class _CurrentSpan:
 class TelemetryObserver:
     """Follows one run until it ends or pauses. Spans get an exception's type, never its text."""
 
+    follows_programs = True
+
     def __init__(self, agent: AgentConfig) -> None:
         self._agent = agent
         asked = os.environ.get(_CONTENT_VARIABLE, "").lower() in ("true", "span_only", "span_and_event")
@@ -84,7 +86,7 @@ class TelemetryObserver:
             case RequestEnded():
                 self._end_request(event)
             case Recorded(record=Started(call_id)):
-                span = self._calls[call_id] = self._call_span(event.transcript.calls[call_id])
+                span = self._calls[call_id] = self._call_span(event.transcript, call_id)
                 # This is the call's own task, so the tool's spans nest under it and the context ends with it.
                 context.attach(trace.set_span_in_context(span))
             case Recorded(record=Result() as result):
@@ -136,9 +138,7 @@ class TelemetryObserver:
         seconds.record(time.perf_counter() - request.began, attributes)
 
     def _end_call(self, event: Recorded, result: Result) -> None:
-        span = self._calls.pop(result.call_id, None) or self._call_span(
-            event.transcript.calls[result.call_id]
-        )
+        span = self._calls.pop(result.call_id, None) or self._call_span(event.transcript, result.call_id)
         if result.outcome != "ok":
             error = event.call.exception if event.call else None
             _fail(span, type(error).__name__ if error else result.outcome)
@@ -146,7 +146,9 @@ class TelemetryObserver:
             span.set_attribute("gen_ai.tool.call.result", result.text)
         span.end()
 
-    def _call_span(self, state: CallState) -> trace.Span:
+    def _call_span(self, transcript: Transcript, call_id: str) -> trace.Span:
+        state = transcript.calls[call_id]
+        parent = None if transcript.program else self._parent  # there, the current span is the program's
         tool = self._agent.toolbox.by_name.get(state.call.name)
         name = tool.name if tool else "unknown"  # a made-up name must not become a new span name
         attributes = {
@@ -159,7 +161,7 @@ class TelemetryObserver:
         if self._with_content:
             arguments = json.dumps(state.checked.arguments) if state.checked else state.call.arguments
             attributes["gen_ai.tool.call.arguments"] = mask(arguments)
-        return _tracer.start_span(f"execute_tool {name}", self._parent, attributes=attributes)
+        return _tracer.start_span(f"execute_tool {name}", parent, attributes=attributes)
 
 
 @contextmanager

@@ -1,0 +1,71 @@
+"""The function of the tool `run_code`, and what the model is told of a program's end."""
+
+import os
+import time
+from typing import Any
+
+from pydantic_core import to_json
+
+from ferrule.core.aborted_results import has_unknown_write, writes_so_far
+from ferrule.core.records import Program
+from ferrule.core.transcript import Transcript
+from ferrule.errors import ToolError
+from ferrule.runtime.calls.execution import Caller, InnerAgentPaused
+from ferrule.runtime.config import NestingFunction
+from ferrule.runtime.loop import Loop
+from ferrule.runtime.opening import recover
+from ferrule.runtime.programs.sandbox import Finished
+from ferrule.runtime.programs.steps import ProgramSteps
+from ferrule.tools.context import Context
+from ferrule.tools.run_code import ProgramLimits
+
+_MOST_CODE_CHARS = 200_000
+_FAILURE_CHARS = 4_000  # so that the list of writes is on the first page
+
+
+class RunCode(NestingFunction):
+    """One serves every program of an agent."""
+
+    def __init__(self, limits: ProgramLimits) -> None:
+        self.limits = limits
+
+    async def __call__(self, ctx: Context, code: str) -> Any:
+        caller = ctx.caller
+        assert isinstance(caller, Caller)
+        run = caller.run.for_program(caller.state)
+        transcript = run.recorder.transcript
+        if transcript.program is None:
+            run.recorder.record(Program(time.time(), int.from_bytes(os.urandom(4))))
+        if len(code) > _MOST_CODE_CHARS:
+            raise ToolError(f"Nothing ran: a program may have {_MOST_CODE_CHARS:,} characters.")
+        recover(run)
+        steps = ProgramSteps(code, self.limits, run, caller.run)
+        try:
+            await Loop(run.recorder, steps, drains_on_cancel=lambda: caller.is_draining, is_a_run=False).run()
+            if not transcript.run.ended:
+                raise InnerAgentPaused
+            return _report(await steps.outcome(), transcript)
+        finally:
+            steps.close()
+
+
+def _report(finished: Finished, transcript: Transcript) -> Any:
+    """Raises ToolError for a program that failed."""
+    printed, value = finished.printed.rstrip("\n"), finished.value
+    if finished.failure:
+        writes = writes_so_far(transcript) or "\nIt changed nothing."
+        before = f"\nIt had printed:\n{printed}" if printed else ""
+        raise ToolError(f"The program failed. {finished.failure[:_FAILURE_CHARS]}{writes}{before}")
+    notes = [
+        f"A person changed a call to {state.call.name} from {state.call.arguments} to {state.edit}."
+        for state in transcript.run.calls
+        if state.edited
+    ]
+    if has_unknown_write(transcript):  # the program may have caught that error, and say nothing of it
+        notes.append(writes_so_far(transcript).strip())
+    if value is not None and not (printed or notes):
+        return value
+    shown = "" if value is None else value if isinstance(value, str) else to_json(value).decode()
+    return (
+        "\n".join(filter(None, (*notes, printed, shown))) or "It printed nothing, and has no last expression."
+    )
