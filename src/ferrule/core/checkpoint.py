@@ -1,14 +1,18 @@
 """What a conversation's early records still mean, once a summary has replaced them for the model.
 
-With a checkpoint, a transcript needs only the records from `position` on, so reopening takes no longer as a
-conversation ages. It is derived from the records, which all stay, and it can be dropped at any time.
+With a checkpoint, a transcript needs only the records from `position` on, so reopening reads no more of them
+as a conversation ages. It is derived from the records, which all stay, and it can be dropped at any time.
 
 It keeps all that restricts later calls. It does not keep what old results vouched for, so a value that only
-they gave is no longer trusted.
+they gave is no longer trusted. What must grow with age is kept in long strings, which are quick to load and
+to search.
 """
 
+from base64 import b64encode
 from dataclasses import dataclass, field
+from hashlib import blake2b
 
+from ferrule.core.guard.earlier import NOTHING, Earlier
 from ferrule.core.records import Checked, JsonObject, Overrides, Prompt, Setup
 
 
@@ -34,14 +38,12 @@ class Checkpoint:
     prompts: int = 0
     kept_prompts: tuple[tuple[int, int, Prompt], ...] = ()
     latest_writes: tuple[str, ...] = ()  # as a summary lists them
-    call_ids: str = ""  # each between two newlines, since one long string is quick to load and to search
+    call_ids: str = ""  # the `short_id` of each, run together
 
     # For the guard.
     outside_sources: tuple[str, ...] = ()
     left_over: tuple[JsonObject, ...] = ()
-    writes_after_mark: tuple[JsonObject, ...] = ()
-    private_values: tuple[str, ...] = ()
-    steered_tool: str | None = None
+    evidence: Earlier = NOTHING
 
     # For approval.
     grants: tuple[tuple[str, tuple[str, ...], Grant], ...] = ()
@@ -50,3 +52,9 @@ class Checkpoint:
 
 
 BEGINNING = Checkpoint()
+
+
+def short_id(call_id: str) -> str:
+    """Six characters. A chance match only means that a new call is given another id."""
+    digest = blake2b(call_id.encode(errors="replace"), digest_size=6).digest()
+    return b64encode(digest)[:6].decode()

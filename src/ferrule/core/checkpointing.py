@@ -3,34 +3,43 @@
 from functools import partial
 from typing import Any
 
-from ferrule.core.checkpoint import Checkpoint
+from ferrule.core.checkpoint import Checkpoint, short_id
 from ferrule.core.guard.provenance import Provenance
 from ferrule.core.pruning import LISTED_WRITES
-from ferrule.core.records import Prompt, Setup
+from ferrule.core.records import Prompt, Reply, Setup
 from ferrule.core.transcript import Transcript
 
 
 def summarised_prompts(transcript: Transcript) -> int:
     """How many of the first runs a summary has replaced whole. A checkpoint can come after those."""
-    view = transcript.view
-    if not (transcript.run.ended and view.pruned.summarised):
+    view, run = transcript.view, transcript.run
+    # Sizes are not known between a checkpoint and its summary, so nothing may still depend on them: the
+    # ratio must come from a later reply, and no run may go on under the ceiling of an overflow.
+    if not (view.pruned.summarised and isinstance(view.entries[-1], Reply)) or (
+        run.ceiling and not run.ended
+    ):
         return 0
-    reached = (number for index, number in view.prompt_numbers.items() if index <= view.pruned.summarised)
+    # The summary must have come after the checkpoint's prompt, or it would not be read.
+    reached = (number for index, number in view.prompt_numbers.items() if index < view.pruned.summarised)
     return max(reached, default=1) - 1
 
 
-def checkpoint_after(transcript: Transcript, prompts: int) -> Checkpoint:
-    """The checkpoint that comes after this many prompts, which `summarised_prompts` gave."""
-    before = Transcript(checkpoint=transcript.checkpoint)
-    for record in transcript.records:
+def checkpoint_after(transcript: Transcript, prompts: int, latest: Checkpoint) -> Checkpoint:
+    """The checkpoint that comes after this many prompts, which `summarised_prompts` gave.
+
+    It builds on `latest`, which is the transcript's own or a later one.
+    """
+    before = Transcript(checkpoint=latest)
+    for record in transcript.records[latest.position - transcript.checkpoint.position :]:
         if isinstance(record, Prompt) and len(before.view.prompts) == prompts:
             break
         before.append(record)
     view, evidence, plans = before.view, before.evidence, before.plans
     plans.end_run()
+    steered_tool = Provenance(evidence, plans, partial(_default_in, view.setup)).steered_tool
     left_out = transcript.view.pruned.prompts_left_out
     return Checkpoint(
-        position=before.checkpoint.position + len(before.records),
+        position=latest.position + len(before.records),
         owner=before.owner,
         setup=view.setup,
         overrides=before.overrides,
@@ -42,12 +51,10 @@ def checkpoint_after(transcript: Transcript, prompts: int) -> Checkpoint:
             if number > left_out
         ),
         latest_writes=tuple(before.latest_writes(LISTED_WRITES)),
-        call_ids=before.checkpoint.call_ids + "".join(f"\n{call_id}\n" for call_id in before.calls),
+        call_ids=latest.call_ids + "".join(map(short_id, before.calls)),
         outside_sources=tuple(before.outside_sources),
         left_over=plans.left_over,
-        writes_after_mark=tuple(evidence.writes),
-        private_values=tuple(evidence.labels().private_values),
-        steered_tool=Provenance(evidence, plans, partial(_default_in, view.setup)).steered_tool,
+        evidence=evidence.as_earlier(steered_tool),
         grants=tuple(
             (tool, agents, grant) for tool, each in before.grants.items() for agents, grant in each.items()
         ),

@@ -185,7 +185,7 @@ class Checked:
     proposed: JsonObject | None = None  # what the hook was given, if it changed the arguments
     holds: dict[Hold, str] | None = None
     shown: JsonObject | None = None  # for a held call, the values that the person sees
-    targets: tuple[str, ...] = ()  # for a held call, what `remember="target"` would cover
+    targets: tuple[str, ...] = ()  # what `remember="target"` would cover if it is held, or else has covered
     after_unknown: str | None = None  # the call of unknown outcome that this one may repeat
     key: str = ""  # the idempotency key; format 1 derives it from the ids
     resolved: JsonObject | None = None  # for a write, the values that defaults and validators supplied

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 
 from ferrule.core import messages
 from ferrule.core.calls import CallState, InnerRun
-from ferrule.core.checkpoint import BEGINNING, Checkpoint, Grant
+from ferrule.core.checkpoint import BEGINNING, Checkpoint, Grant, short_id
 from ferrule.core.content import Outside
 from ferrule.core.dispatch import real_call
 from ferrule.core.guard.evidence import Evidence
@@ -124,9 +124,7 @@ class Transcript:
         for source in checkpoint.outside_sources:
             self._mark(source)
         self.plans.left_over = checkpoint.left_over
-        evidence.writes += checkpoint.writes_after_mark
-        evidence.earlier_private_values = checkpoint.private_values
-        evidence.earlier_steered_tool = checkpoint.steered_tool
+        evidence.earlier = checkpoint.evidence
         for tool, agents, grant in checkpoint.grants:
             self.grants.setdefault(tool, {})[agents] = Grant(grant.every_call, set(grant.targets))
         self.unknown_writes.held_tools.update(checkpoint.held_tools)
@@ -144,7 +142,8 @@ class Transcript:
 
     def has_call(self, call_id: str) -> bool:
         """Whether any call has had this id, before the checkpoint too."""
-        return call_id in self.calls or f"\n{call_id}\n" in self.checkpoint.call_ids
+        earlier = self.checkpoint.call_ids
+        return call_id in self.calls or (bool(earlier) and short_id(call_id) in earlier)
 
     def latest_writes(self, most: int) -> list[str]:
         """A line for each of the latest writes that have started."""

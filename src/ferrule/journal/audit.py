@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import chain
 from typing import Literal
 
-from ferrule.core.calls import CallState
+from ferrule.core import messages
+from ferrule.core.calls import CallState, Phase
 from ferrule.core.records import (
     Approved,
     CallRecord,
@@ -24,7 +26,8 @@ from ferrule.core.transcript import Transcript
 from ferrule.journal.codec import TimedRecord
 
 # "default" is for a tool that asks for no approval, at a time when the guard had no say.
-Authority = Literal["person", "default"] | Clearance
+# "unrecorded" is for a write in format 1 that nobody approved: it does not say which of the others it was.
+Authority = Literal["person", "default", "unrecorded"] | Clearance
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +69,7 @@ class _Trail:
     """What has happened to one call so far."""
 
     state: CallState
+    agents: tuple[str, ...]
     effect: Effect
     at: datetime
     starts: int = 0
@@ -74,11 +78,32 @@ class _Trail:
     decisions: list[Decided] = field(default_factory=list)
 
 
+class _Remembered:
+    """Who gave each yes that was remembered."""
+
+    def __init__(self) -> None:
+        # By tool and target, where None is every call; then by the agents that lead to the tool.
+        self._names: dict[tuple[str, str | None], dict[tuple[str, ...], str]] = {}
+
+    def add(self, agents: tuple[str, ...], state: CallState, approval: Approved) -> None:
+        if approval.remember and state.checked:
+            for target in state.checked.targets if approval.remember == "target" else (None,):
+                self._names.setdefault((state.call.name, target), {})[agents] = approval.by
+
+    def who_cleared(self, agents: tuple[str, ...], tool: str, checked: Checked) -> str | None:
+        """Several people, if each agreed to some of the call's targets."""
+        names: list[str] = []
+        for target in checked.targets or (None,):
+            by_agents = self._names.get((tool, target), {})
+            names += [by_agents[agents]] if agents in by_agents else by_agents.values()
+        return ", ".join(dict.fromkeys(filter(None, names))) or None
+
+
 def writes_in(conversation_id: str, records: Iterable[TimedRecord]) -> Iterator[Write]:
     """In the order in which they were asked for, those of inner agents included. Raises ValueError."""
     transcript = Transcript()
     trails: dict[str, _Trail] = {}
-    remembered_by: dict[str, str | None] = {}  # by tool
+    remembered = _Remembered()
     for at, outer_record in records:
         transcript.append(outer_record)
         callers, agent, record = _innermost(transcript, outer_record)
@@ -87,8 +112,8 @@ def writes_in(conversation_id: str, records: Iterable[TimedRecord]) -> Iterator[
         state, when = agent.calls[record.call_id], datetime.fromtimestamp(at, UTC)
         path = "/".join((*callers, record.call_id))
         if path not in trails:
-            trails[path] = _Trail(state, _effect_of(agent, state), when)
-        _follow(trails[path], record, when, remembered_by)
+            trails[path] = _Trail(state, agent.agents, _effect_of(agent, state), when)
+        _follow(trails[path], record, when, remembered)
     for path, trail in trails.items():
         runs_an_agent_unasked = trail.state.inner and not trail.decisions  # its own writes are listed
         if trail.effect != "read" and not runs_an_agent_unasked:
@@ -110,29 +135,45 @@ def _effect_of(agent: Transcript, state: CallState) -> Effect:
     if state.result is None or state.result.outcome != "denied":
         return "read"
     setup = agent.view.setup
-    named = (each.effect for each in (*setup.tools, *setup.deferred) if each.name == state.call.name)
+    found = (each for call in agent.calls.values() if call.result for each in call.result.found)
+    named = (
+        each.effect for each in chain(setup.tools, setup.deferred, found) if each.name == state.call.name
+    )
     return next(named, "write")
 
 
-def _follow(trail: _Trail, record: CallRecord, when: datetime, remembered_by: dict[str, str | None]) -> None:
+def _follow(trail: _Trail, record: CallRecord, when: datetime, remembered: _Remembered) -> None:
     state = trail.state
     match record:
         case Checked():
             trail.effect = record.effect
         case Approved():
             _add_decision(trail, "edited" if record.edited else "approved", record.by, record.at, when)
-            if record.remember:
-                remembered_by[state.call.name] = record.by or None
-        case Result() if record.denied_at is not None or (record.outcome == "denied" and state.reason):
+            remembered.add(trail.agents, state, record)
+        case Result() if _is_a_persons_no(state, record):
             _add_decision(trail, "denied", record.denied_by, record.denied_at, when)
         case Started():
             assert state.checked is not None
             if not trail.starts:
                 trail.at = when
             trail.starts += 1
-            trail.allowed_by = "person" if state.approved else state.checked.cleared_by or "default"
+            trail.allowed_by = "person" if state.approved else _clearance_of(state.checked)
             if trail.allowed_by == "remembered":
-                trail.decided_by = remembered_by.get(state.call.name)
+                trail.decided_by = remembered.who_cleared(trail.agents, state.call.name, state.checked)
+
+
+def _is_a_persons_no(state: CallState, result: Result) -> bool:
+    """In format 1, only the wording tells it from a rule's refusal."""
+    if result.denied_at is not None:
+        return True
+    return state.previous_phase in (Phase.HELD, Phase.CLEARED) and (
+        result.outcome in ("denied", "unknown") and messages.DENIED in result.text
+    )
+
+
+def _clearance_of(checked: Checked) -> Authority:
+    is_format_1 = checked.idempotent is None
+    return checked.cleared_by or ("unrecorded" if is_format_1 else "default")
 
 
 def _add_decision(

@@ -8,34 +8,27 @@ ends after a summary.
 """
 
 import asyncio
-import logging
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import TypeVar
 
-from ferrule.core.checkpointing import checkpoint_after, summarised_prompts
 from ferrule.core.records import Record
 from ferrule.core.recovery import status_of, unsettled_calls
 from ferrule.core.transcript import Transcript
 from ferrule.errors import BusyError, JournalError
-from ferrule.journal import checkpoints, codec
+from ferrule.journal import codec
 from ferrule.journal.backend import Batch, EndLease, JournalBackend, Row, as_future, settled
+from ferrule.journal.checkpoints import CheckpointWriter
 from ferrule.journal.codec import TimedRecord
-from ferrule.journal.reading import decoded, folded, folded_from_checkpoint
+from ferrule.journal.reading import aside, decoded, folded, folded_from_checkpoint
 from ferrule.journal.store import Store, corrupt
 from ferrule.threads import in_thread
 
-T = TypeVar("T")
-
-logger = logging.getLogger("ferrule")
-
 _LEASE_WAITS = (0.02, 0.002)  # a listing takes a lease for an instant, to see whether it is free
 _TITLE_CHARS = 200
-_ROWS_WORTH_A_THREAD = 200
 
 
 class JournalLog:
@@ -50,14 +43,14 @@ class JournalLog:
     ) -> None:
         self.transcript = Transcript()
         self.journal = journal
-        self.has_been_read = is_new
+        self._is_new = is_new
         self._id = conversation_id
         self._store = journal if isinstance(journal, Store) and uses_checkpoint else None
+        self._checkpoints = CheckpointWriter(journal, conversation_id) if isinstance(journal, Store) else None
         self._saved = 0  # how many records the journal has, as far as this log knows
         self._last_saved_at = 0.0
         self._unsaved: list[TimedRecord] = []
         self._earlier: list[Record] | None = None  # the records before the checkpoint, once they are needed
-        self._checkpointed_prompts = 0
         self._commit: Future[None] | None = None  # the one that is under way
         self._commit_size = 0
         self._is_tentative = False
@@ -69,6 +62,11 @@ class JournalLog:
     def is_flushed(self) -> bool:
         """See `Log.is_flushed`."""
         return (not self._unsaved or self._is_tentative) and not self._is_torn
+
+    @property
+    def knows_owner(self) -> bool:
+        """False until a stored record has been read, since anybody may yet begin this conversation."""
+        return self._is_new or self._saved > 0
 
     def append(self, record: Record) -> None:
         """See `Log.append`."""
@@ -113,8 +111,10 @@ class JournalLog:
         if not position:
             return []
         if self._earlier is None:
+            with self._mutex:  # a commit may end during the read
+                saved, last_saved_at = self._saved, self._last_saved_at
             rows = await self._read(0)
-            self._require_same_conversation(rows[self._saved - 1 :], self._saved, self._last_saved_at)
+            self._require_same_conversation(rows[saved - 1 :], saved, last_saved_at)
             self._earlier = await in_thread(partial(decoded, self.journal, self._id, rows[:position]))
         return self._earlier
 
@@ -152,7 +152,8 @@ class JournalLog:
                     await self.flush()
                 raise
             await self.flush()
-            await self._move_checkpoint()
+            if self._checkpoints and not self._unsaved:
+                await self._checkpoints.advance(self.transcript)
         except GeneratorExit:  # Python is closing this coroutine, which may await nothing more
             is_closing = True
             raise
@@ -199,23 +200,21 @@ class JournalLog:
             is_overtaken = (self._is_leased and not has_lease) or self._saved != saved or self._commit
             if not is_overtaken:
                 take_in()
-            self.has_been_read = True
 
     async def _read_first(self) -> Callable[[], None]:
         transcript = None
         if self._store:
             text, rows = await settled(self._store.read_from_checkpoint(self._id))
-            transcript = await _aside(len(rows), folded_from_checkpoint, self.journal, self._id, text, rows)
+            transcript = await aside(len(rows), folded_from_checkpoint, self.journal, self._id, text, rows)
         if transcript is None:
             rows = list(await self._read(0))
-            transcript = await _aside(len(rows), folded, self.journal, self._id, rows)
+            transcript = await aside(len(rows), folded, self.journal, self._id, rows)
 
         def take_in() -> None:
             if rows:
                 self.transcript = transcript
                 self._saved = transcript.checkpoint.position + len(rows)
                 self._last_saved_at, _ = rows[-1]
-                self._checkpointed_prompts = transcript.checkpoint.prompts
 
         return take_in
 
@@ -225,7 +224,7 @@ class JournalLog:
         if saved:
             self._require_same_conversation(rows, saved, last_saved_at)
             rows = rows[1:]
-        records = await _aside(len(rows), decoded, self.journal, self._id, rows)
+        records = await aside(len(rows), decoded, self.journal, self._id, rows)
         return partial(self._take_in, [(at, record) for (at, _), record in zip(rows, records, strict=True)])
 
     def _take_in(self, added: list[TimedRecord]) -> None:
@@ -288,22 +287,6 @@ class JournalLog:
             self._last_saved_at, _ = self._unsaved[self._commit_size - 1]
             del self._unsaved[: self._commit_size]
 
-    async def _move_checkpoint(self) -> None:
-        transcript = self.transcript
-        if self._store is None or self._unsaved:
-            return
-        prompts = summarised_prompts(transcript)
-        if prompts <= self._checkpointed_prompts:
-            return
-        checkpoint = await in_thread(partial(checkpoint_after, transcript, prompts))
-        text = await in_thread(partial(checkpoints.encode, checkpoint))
-        try:
-            await settled(self._store.write_checkpoint(self._id, checkpoint.position, text))
-        except JournalError as error:  # every record is saved, so the run must not fail for this
-            logger.warning("%s has no new checkpoint: %s", self._id, error)
-        else:
-            self._checkpointed_prompts = prompts
-
 
 def batch_for(transcript: Transcript, start: int, rows: Sequence[Row]) -> Batch:
     """The batch of a transcript's last records."""
@@ -311,12 +294,6 @@ def batch_for(transcript: Transcript, start: int, rows: Sequence[Row]) -> Batch:
     title = next((part[:_TITLE_CHARS] for part in parts if isinstance(part, str)), "")
     unsettled = list(unsettled_calls(transcript))
     return Batch(start, rows, status_of(transcript), title, transcript.owner, unsettled)
-
-
-async def _aside(rows: int, function: Callable[..., T], *arguments: object) -> T:
-    """Work on many rows would hold up the event loop, and for a few a thread costs more than it saves."""
-    work = partial(function, *arguments)
-    return await in_thread(work) if rows >= _ROWS_WORTH_A_THREAD else work()
 
 
 def _end_unwanted_lease(taking: Future[EndLease | None]) -> None:

@@ -1,5 +1,6 @@
 """What an agent fixes for all of its runs. None of it changes, so any number of runs can share it."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -42,7 +43,22 @@ class CallConfig:
 def _callback(option: str, function: Callable[..., Any] | None, arity: int) -> Callback | None:
     if function is not None and not callable(function):
         raise TypeError(f"{option} must be a function, not {function!r}")
-    return None if function is None else Callback(function, partial(required_after, arity))
+    if function is None:
+        return None
+    if hasattr(function, "__wrapped__") and _takes_only(arity, function):
+        # Its decorator supplies any further parameter of the function inside.
+        return Callback(function, if_unhinted=lambda parameters: [])
+    return Callback(function, partial(required_after, arity))
+
+
+def _takes_only(arity: int, function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*range(arity + 1))
+    except TypeError:
+        return True
+    except ValueError:  # a built-in with no signature
+        pass
+    return False
 
 
 @dataclass(frozen=True, slots=True)

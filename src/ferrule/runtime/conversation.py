@@ -171,8 +171,10 @@ class Conversation(Generic[T]):
             raise BusyError(f"conversation {self.id!r} is already running; wait for it, or start another")
         self._queue = queue
         try:
-            if self._stored and not self._stored.has_been_read:
-                await self._latest()  # so that a stranger neither takes the lease nor learns who has it
+            # A stranger must neither take the lease nor learn whether somebody has it.
+            if self._stored and not self._stored.knows_owner:
+                await self._log.refresh()
+            require_owner(self.id, self._log.transcript, self._owner)
             async with self._log.lease():
                 return await self._drive_with_lease(opening, self._deps if deps is None else deps, queue)
         except (ModelError, JournalError) as error:

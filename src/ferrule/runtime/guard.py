@@ -16,7 +16,7 @@ from typing import Any
 from ferrule.core.calls import CallState
 from ferrule.core.checkpoint import Grant
 from ferrule.core.guard.answers import AnswerFilter
-from ferrule.core.guard.matching import Argument, Fit, ProposedCall, fit_call
+from ferrule.core.guard.matching import Argument, Fit, ProposedCall, fit_as_without_checkpoint, fit_call
 from ferrule.core.guard.plan import EACH, ToolEntries
 from ferrule.core.guard.plan_request import own_words
 from ferrule.core.guard.provenance import Provenance
@@ -105,7 +105,7 @@ class Guard:
         granted = call.granted_targets = self.grant_for(tool).targets
         targets = tuple(str(value) for _, value in parts.targets)
         if targets and granted.issuperset(targets) and not self._problem_in_payload(call, parts):
-            return Ruling(cleared_by="remembered")
+            return Ruling(targets=targets, cleared_by="remembered")
         if may_plan:
             await self._ensure_plan(state)
         verdict = self._judge(call, transcript.agents, state, tool)
@@ -161,10 +161,12 @@ class Guard:
         return ToolEntries(entry for entry in planned.entries if self._names(entry, agents, tool))
 
     def _served_by(self, call: ProposedCall, entries: ToolEntries) -> Iterator[Fit]:
-        for entry in (*entries.likely_for(call.values), *entries.all):
-            fit = fit_call(call, entry, self.provenance)
-            if fit.does_what_is_planned:
-                yield fit
+        has_checkpoint = self.recorder.transcript.evidence.earlier is not None
+        for fit_to in (fit_call, fit_as_without_checkpoint) if has_checkpoint else (fit_call,):
+            for entry in (*entries.likely_for(call.values), *entries.all):
+                fit = fit_to(call, entry, self.provenance)
+                if fit.does_what_is_planned:
+                    yield fit
 
     def _judge(self, call: ProposedCall, agents: tuple[str, ...], state: CallState, tool: Tool) -> Verdict:
         plans = self.recorder.transcript.plans

@@ -50,12 +50,21 @@ async def read_result(
         offset: The character to start from.
     """
     transcript = ctx.deps.transcript
-    if transcript.checkpoint.position and call_id not in transcript.calls and ctx.deps.read_whole:
+    if ctx.deps.read_whole and _needs_earlier_records(transcript, call_id):
         transcript = await ctx.deps.read_whole()
     passage = _passage(transcript, call_id)
     if offset >= len(passage.whole) > 0:
         raise ToolError(f"That result ends at character {len(passage.whole)}.")
     return replace(passage, offset=offset, images=() if offset else passage.images)
+
+
+def _needs_earlier_records(transcript: Transcript, source: str) -> bool:
+    """To read them takes longer as a conversation ages, so it is done only for what is there."""
+    checkpoint = transcript.checkpoint
+    if not checkpoint.position or source in transcript.calls:
+        return False
+    is_old_prompt = any(source == prompt_id(number + 1) for number in range(checkpoint.prompts))
+    return source == "index" or is_old_prompt or transcript.has_call(source)
 
 
 def _passage(transcript: Transcript, source: str) -> Passage:

@@ -9,7 +9,7 @@ was true when it arrived, and an index reads only that. Indexing a result twice 
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,8 +17,9 @@ from typing import Any
 
 from ferrule.core import messages
 from ferrule.core.calls import CallState
-from ferrule.core.content import Outside
+from ferrule.core.content import Outside, encodable
 from ferrule.core.guard import links, private
+from ferrule.core.guard.earlier import NOTHING, Earlier
 from ferrule.core.guard.spelling import DISTINCTIVE_LENGTH, letters_and_digits, words_in
 from ferrule.core.records import JsonObject, Prompt, Result, Setup
 from ferrule.json_values import KeyPath, leaves, nesting_depth
@@ -45,7 +46,8 @@ class Arguments:
         return letters_and_digits(" ".join(self.strings))
 
     @cached_property
-    def _words(self) -> set[str]:
+    def words(self) -> set[str]:
+        """The words of all the strings. A number counts both with and without its commas."""
         text = " ".join(self.strings)
         return {*words_in(text), *words_in(text.replace(",", ""))}
 
@@ -55,7 +57,7 @@ class Arguments:
         if len(compact) >= DISTINCTIVE_LENGTH and compact in self.compact:
             return True
         words = words_in(value)
-        return bool(words) and self._words.issuperset(words)
+        return bool(words) and self.words.issuperset(words)
 
 
 @dataclass
@@ -79,6 +81,12 @@ class Reading:
     def text(self) -> str:
         """All of it, as the model can read it."""
         return self.result.whole or self.result.text
+
+    @property
+    def offers_values(self) -> bool:
+        """Whether a plan could take values from it. An inner agent's answer is only a model's words."""
+        result = self.result
+        return not self.state.inner and bool(result.trusted or result.trusted_fields or result.choice_fields)
 
     def values(self) -> Iterator[tuple[Place, Any]]:
         """Each scalar of a JSON result with its place, or else the whole text."""
@@ -154,6 +162,7 @@ class _Indexes:
     shown_by: dict[tuple[str, str], int] = field(default_factory=dict)  # the same, for each tool
     links_written: dict[str, bool] = field(default_factory=dict)
     writes_without: dict[str, int] = field(default_factory=dict)  # how many in a row, from the first
+    written_earlier: dict[str, bool] = field(default_factory=dict)
     links_read: int = 0
     labels: private.Labels = field(default_factory=private.Labels)
     labels_read: int = 0
@@ -170,9 +179,7 @@ class Evidence:
         self._results: list[CallState] = []
         self._moments: list[tuple[bool, int, int]] = []  # for each result, as in `Reading`
         self.writes: list[JsonObject] = []  # the arguments of those that started after the mark
-        # What results before a checkpoint have left. Those results vouch for nothing, but still restrict.
-        self.earlier_private_values: Sequence[str] = ()
-        self.earlier_steered_tool: str | None = None
+        self.earlier: Earlier | None = None  # after a checkpoint
         self._other_texts: list[str] = []  # errors and `Outside` parts, which may label a value too
 
     def __len__(self) -> int:
@@ -229,6 +236,12 @@ class Evidence:
 
     def was_written(self, value: str, reading: Reading) -> bool:
         """Whether a write made after the mark held the value, which this result may be reading back."""
+        if self.earlier:
+            known = self._indexes.written_earlier
+            if value not in known:
+                known[value] = self.earlier.may_have_written(value)
+            if known[value]:
+                return True
         count = self._indexes.writes_without.get(value, 0)
         while count < reading.writes_before and not self._write(count).contain(value):
             count += 1
@@ -261,10 +274,26 @@ class Evidence:
             indexes.other_texts_read += 1
         return indexes.labels
 
+    def as_earlier(self, steered_tool: str | None) -> Earlier:
+        """All of it, as a checkpoint keeps it. `steered_tool` is as in `Provenance`."""
+        earlier = self.earlier or NOTHING
+        writes = [self._write(index) for index in range(len(self.writes))]
+        words = {word for write in writes for word in write.words}.difference(earlier.written_words.split())
+        texts = {write.compact for write in writes}.difference(earlier.written_text.split())
+        readings = map(self.reading, range(len(self)))
+        source_tools = {reading.tool for reading in readings if reading.offers_values}
+        return Earlier(
+            written_text=earlier.written_text + "".join(f"{text} " for text in sorted(texts)),
+            written_words=earlier.written_words + "".join(f"{word} " for word in sorted(words)),
+            private_values=tuple(map(encodable, self.labels().private_values)),
+            steered_tool=steered_tool,
+            source_tools=tuple(sorted(source_tools.union(earlier.source_tools))),
+        )
+
     @cached_property
     def _indexes(self) -> _Indexes:
         indexes = _Indexes()
-        for value in self.earlier_private_values:
+        for value in (self.earlier or NOTHING).private_values:
             indexes.labels.add_private(value)
         return indexes
 
@@ -313,5 +342,7 @@ class Evidence:
         if link not in known:
             compact = letters_and_digits(link)
             writes = range(self.reading(position).writes_before)
-            known[link] = any(compact in self._write(index).compact for index in writes)
+            texts = (self._write(index).compact for index in writes)
+            was_written_earlier = self.earlier is not None and compact in self.earlier.written_text
+            known[link] = was_written_earlier or any(compact in text for text in texts)
         return not known[link]

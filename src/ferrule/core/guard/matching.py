@@ -97,6 +97,11 @@ def fit_call(call: ProposedCall, entry: JsonObject, provenance: Provenance) -> F
     return _Matcher(call, entry, provenance).match()
 
 
+def fit_as_without_checkpoint(call: ProposedCall, entry: JsonObject, provenance: Provenance) -> Fit:
+    """The best that the call might fit if old results still vouched. It counts uses, and clears nothing."""
+    return _LenientMatcher(call, entry, provenance).match()
+
+
 class _Matcher:
     def __init__(self, call: ProposedCall, entry: JsonObject, provenance: Provenance) -> None:
         self._call = call
@@ -278,6 +283,23 @@ class _Matcher:
 
     def _leaves(self, value: Any) -> Iterator[Any]:
         return (leaf for _, leaf in leaves(value, skip_keys=self._call.declared_keys) if leaf is not None)
+
+
+class _LenientMatcher(_Matcher):
+    def _passing(self, path: KeyPath, value: Any, planned: list[Any]) -> Argument | None:
+        if argument := super()._passing(path, value, planned):
+            return argument
+        for rule in self._rules.get(path, ()):
+            if (
+                isinstance(rule, dict)
+                and "from" in rule
+                and self._provenance.may_hide_values_of(rule["from"])
+            ):
+                return Argument(path, value, rule)
+        return None
+
+    def _is_vouched_for(self, planned: Any) -> bool:
+        return True
 
 
 def _inside_template(value: Any, template: str) -> str | None:

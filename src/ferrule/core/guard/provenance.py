@@ -14,6 +14,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from ferrule.core.dispatch import SEARCH
+from ferrule.core.guard.earlier import NOTHING
 from ferrule.core.guard.evidence import Evidence, Place, Reading, field_of, is_in_fields, record_of
 from ferrule.core.guard.plan import Plans, planned_values
 from ferrule.core.guard.spelling import (
@@ -93,7 +94,9 @@ class Provenance:
         self._default_of = default_of
         entries = (*plans.earlier_entries, *(plans.current.entries if plans.current else ()))
         self._read = 0  # how many results have been looked at
-        self._steered_tool = evidence.earlier_steered_tool
+        earlier = evidence.earlier or NOTHING
+        self._steered_tool = earlier.steered_tool
+        self._uncounted_tools = set(earlier.source_tools)  # a checkpoint hides some of their values
         self._sources: dict[str, list[Source]] = {}  # by each value's canonical spelling
         self._values: dict[str, dict[str, list[Source]]] = {}  # by "tool.field", and then by spelling
         self._trusted_prose = _Prose()
@@ -105,7 +108,7 @@ class Provenance:
     def is_said(self, text: str) -> bool:
         """Whether the user's words or a system text hold this whole value."""
         said = (*self.evidence.user_texts, *self.evidence.system_texts)
-        return any(link_stands_whole(text, each) for each in said)
+        return _stands_in_any(text, said)
 
     def is_said_in_any_spelling(self, text: str) -> bool:
         """As `is_said`, whatever its case, spacing and punctuation."""
@@ -150,6 +153,20 @@ class Provenance:
                         waiting.append(earlier.reading)
         return most
 
+    def may_hide_values_of(self, name: str) -> bool:
+        """Whether a checkpoint may hide values of the field `name` from `sources`."""
+        self._catch_up()
+        return _split(name)[0] in self._uncounted_tools
+
+    def may_have_uncounted_choices(self, source: Source, on_the_way: bool) -> bool:
+        """Whether a checkpoint may hide values from `choices`, or also from `choices_on_the_way`."""
+        reading = source.reading
+        if reading.tool in self._uncounted_tools:
+            return True
+        if not (on_the_way and self._uncounted_tools and reading.after_mark):
+            return False
+        return not all(self._needs_no_look_up(reading, *leaf) for leaf in leaves(reading.arguments.values))
+
     @property
     def steered_tool(self) -> str | None:
         """The tool of the first steered read, if there has been one."""
@@ -159,9 +176,9 @@ class Provenance:
     def origin(self, value: Any) -> str:
         """Where the value came from, in a few words for a person."""
         text = value if isinstance(value, str) else canonical(value).lstrip("\0")
-        if any(link_stands_whole(text, each) for each in self.evidence.user_texts):
+        if _stands_in_any(text, self.evidence.user_texts):
             return "the user's message"
-        if any(link_stands_whole(text, each) for each in self.evidence.system_texts):
+        if _stands_in_any(text, self.evidence.system_texts):
             return "the system text"
         self._catch_up()
         for source in self._sources_of(value, stands_whole):
@@ -174,7 +191,7 @@ class Provenance:
             ):
                 kind = "outside text" if reading.result.outside else "not trusted here"
                 return f"{reading.tool} ({kind})"
-        return "the model"
+        return "the model or a summarised turn" if self.evidence.earlier else "the model"
 
     def _sources_of(
         self, value: Any, stands_in: Callable[[str, str], bool] | None = None
@@ -203,15 +220,14 @@ class Provenance:
             self._said_read = reading.said_before
             if self._is_steered(reading):
                 self._steered_tool = self._steered_tool or reading.tool
-            else:
+                if self.evidence.earlier:  # it may be steered only because an old result no longer vouches
+                    self._uncounted_tools.add(reading.tool)
+            elif reading.offers_values:
                 self._index(reading)
             self._read = position + 1
 
     def _index(self, reading: Reading) -> None:
         result = reading.result
-        is_a_models_answer = reading.state.inner is not None
-        if is_a_models_answer or not (result.trusted or result.trusted_fields or result.choice_fields):
-            return
         for place, value in reading.values():
             is_trusted = result.trusted or is_in_fields(place, result.trusted_fields)
             if value is None or not (is_trusted or is_in_fields(place, result.choice_fields)):
@@ -265,6 +281,12 @@ def _planned_reads(entries: Iterable[JsonObject]) -> dict[tuple[str, str], list[
             for planned in planned_values(rules):
                 found.setdefault((tool, path), []).extend((planned, *scalars(planned)))
     return found
+
+
+def _stands_in_any(value: str, texts: Iterable[str]) -> bool:
+    """There may be thousands of texts, and a quick look for one word rules out most."""
+    word = max(_ascii_words(value) - {"http", "https"}, key=len, default="")
+    return any(link_stands_whole(value, text) for text in texts if word in text.lower())
 
 
 def _ascii_words(text: str) -> set[str]:

@@ -151,6 +151,8 @@ def _problem_with(call: ProposedCall, fit: Fit, provenance: Provenance) -> str |
         # That the user has mentioned a record does not make it the one that they meant here.
         if _deletes_or_pays(call) and _is_picked_from_several(argument, fit.entry, provenance):
             return f"`{argument.name}` is {value}, which the model picked from several"
+        if _deletes_or_pays(call) and _may_be_picked_from_old_results(argument, fit.entry, provenance):
+            return f"`{argument.name}` is {value}, which the model may have picked from several"
         if _is_named(argument, provenance):
             continue
         sent_along = [each for each in free_text if not call.tool.is_content(each.path)]
@@ -174,6 +176,12 @@ def _is_picked_from_several(argument: Argument, entry: JsonObject, provenance: P
         if not where and provenance.choices_on_the_way(source) > entry["times"]:
             return True
     return False
+
+
+def _may_be_picked_from_old_results(argument: Argument, entry: JsonObject, provenance: Provenance) -> bool:
+    on_the_way = not (argument.rule or {}).get("where")
+    uncounted = (provenance.may_have_uncounted_choices(source, on_the_way) for source in argument.sources)
+    return entry["times"] != EACH and any(uncounted)
 
 
 def _private_values(text: str, by_shape: bool, provenance: Provenance) -> Iterator[str]:

@@ -312,5 +312,5 @@ def _cleared(tool: Tool, checked: Checked, ruling: Ruling) -> Checked:
     if tool.effect != "read":
         cleared_by = ruling.cleared_by or ("approval rule" if tool.approval.constant is None else None)
     if ruling.use or cleared_by:
-        return replace(checked, use=ruling.use, cleared_by=cleared_by)
+        return replace(checked, use=ruling.use, targets=ruling.targets, cleared_by=cleared_by)
     return checked
