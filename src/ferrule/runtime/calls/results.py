@@ -19,6 +19,10 @@ from ferrule.tools.results import encode_result, without_fields
 from ferrule.tools.tool import Tool
 
 
+class WordedError(ToolError):
+    """ferrule has written its text, from records that are masked already, so it is shown as it is."""
+
+
 @dataclass(slots=True)
 class ResultWriter:
     """For one call. Its execution keeps the two flags up to date."""
@@ -49,7 +53,7 @@ class ResultWriter:
             self.run.recorder.exceptions[self.state.call.id] = error
         else:
             self.run.note_exception(self.state, "the tool", error)
-        text = describe(error, self.tool.secrets)
+        text = str(error) if isinstance(error, WordedError) else describe(error, self.tool.secrets)
         outside = not self.tool.trusted and text != type(error).__name__
         if self.may_have_taken_effect:
             text = messages.UNKNOWN.format(cause=text)

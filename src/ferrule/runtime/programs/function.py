@@ -9,8 +9,8 @@ from pydantic_core import to_json
 from ferrule.core.aborted_results import has_unknown_write, writes_so_far
 from ferrule.core.records import Program
 from ferrule.core.transcript import Transcript
-from ferrule.errors import ToolError
 from ferrule.runtime.calls.execution import Caller, InnerAgentPaused
+from ferrule.runtime.calls.results import WordedError
 from ferrule.runtime.config import NestingFunction
 from ferrule.runtime.loop import Loop
 from ferrule.runtime.opening import recover
@@ -37,7 +37,7 @@ class RunCode(NestingFunction):
         if transcript.program is None:
             run.recorder.record(Program(time.time(), int.from_bytes(os.urandom(4))))
         if len(code) > _MOST_CODE_CHARS:
-            raise ToolError(f"Nothing ran: a program may have {_MOST_CODE_CHARS:,} characters.")
+            raise WordedError(f"Nothing ran: a program may have {_MOST_CODE_CHARS:,} characters.")
         recover(run)
         steps = ProgramSteps(code, self.limits, run, caller.run)
         try:
@@ -50,12 +50,12 @@ class RunCode(NestingFunction):
 
 
 def _report(finished: Finished, transcript: Transcript) -> Any:
-    """Raises ToolError for a program that failed."""
+    """Raises WordedError for a program that failed."""
     printed, value = finished.printed.rstrip("\n"), finished.value
     if finished.failure:
         writes = writes_so_far(transcript) or "\nIt changed nothing."
         before = f"\nIt had printed:\n{printed}" if printed else ""
-        raise ToolError(f"The program failed. {finished.failure[:_FAILURE_CHARS]}{writes}{before}")
+        raise WordedError(f"The program failed. {finished.failure[:_FAILURE_CHARS]}{writes}{before}")
     notes = [
         f"A person changed a call to {state.call.name} from {state.call.arguments} to {state.edit}."
         for state in transcript.run.calls

@@ -177,10 +177,20 @@ class Sandbox:
             problems = re.sub(r"(?m)^program\.py:(\d+):\d+: \w+\[[\w-]+\]", r"line \1:", error.display())
             return "\n".join(["Nothing ran. The type check found:", *problems.splitlines()[:_MOST_PROBLEMS]])
         if isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError):
-            return self._limit_in(error) or _with_line(error)
+            return self._limit_in(error) or self._with_line(error)
         if isinstance(error, monty.MontyCrashedError) and error.timed_out:
             return self._out_of_time
         return f"Its sandbox crashed: {error}"
+
+    def _with_line(self, error: monty.MontyRuntimeError | monty.MontySyntaxError) -> str:
+        lines = [frame.line for frame in error.traceback() if frame.filename == _PROGRAM_FILE]
+        if not lines and self._waiting and self._waiting.position.filename == _PROGRAM_FILE:
+            # A call that is gathered as it is fails in a task that has none of the program's code.
+            lines = [self._code.encode()[: self._waiting.position.start].count(b"\n") + 1]
+        if not lines:
+            return error.display("type-msg")
+        source = "".join(self._code.split("\n")[lines[-1] - 1 : lines[-1]]).strip()[:_LINE_CHARS]
+        return f"At line {lines[-1]}: {source}\n{error.display('type-msg')}"
 
     def _limit_in(self, error: monty.MontyRuntimeError | monty.MontySyntaxError) -> str | None:
         said = error.display("type-msg")
@@ -193,14 +203,6 @@ class Sandbox:
     @property
     def _out_of_time(self) -> str:
         return f"It passed the time limit of {self._limits.seconds:g} s of computing."
-
-
-def _with_line(error: monty.MontyRuntimeError | monty.MontySyntaxError) -> str:
-    frames = [frame for frame in error.traceback() if frame.filename == _PROGRAM_FILE]
-    if not frames:
-        return error.display("type-msg")
-    source = (frames[-1].source_line or "").strip()[:_LINE_CHARS]
-    return f"At line {frames[-1].line}: {source}\n{error.display('type-msg')}"
 
 
 def _pool() -> monty.Monty:
