@@ -1,5 +1,6 @@
 """The real program, in a pipe and on a terminal, against a mock provider on loopback."""
 
+import getpass
 import json
 import os
 import pty
@@ -11,6 +12,7 @@ import sys
 
 import pytest
 
+from ferrule import Journal
 from tests.mocks import Fail, MockProvider, Turn, Use
 
 TOOLS = '''
@@ -210,3 +212,5 @@ def test_a_terminal_asks(mock, tmp_path, dialogue, status, sent):
             os.close(ours)
             os.close(theirs)
     assert (child.returncode, (tmp_path / "sent").read_text()) == (status, sent)
+    (write,) = Journal(tmp_path / "runs.db").audit()
+    assert write.decided_by == (None if status else getpass.getuser())

@@ -114,7 +114,11 @@ def test_the_commands_for_a_run_on_temporal(mock, temporal):
                 client.send_signal(signal.SIGINT)
                 follow, cancel = re.findall(r"(?m)^  (ferrule .*)", client.communicate()[1])
             Path("go").touch()
-            paused_again = paste(printed("resume", paste(follow)))
+            paused_again = paste(
+                printed("resume", paste(follow)).replace("resume", "resume --json --by bo", 1)
+            )
+            assert json.loads(paused_again.stdout)["calls"][1]["decided_by"] == "bo"
+            assert "on Temporal has no owner" in ferrule("run", *where, "--owner=ana", "go").stderr
             assert (paused_again.returncode, Path("sent").read_text()) == (3, "a")
             assert paste(cancel).returncode == 0
             assert "cancelled" in paste(follow).stderr

@@ -11,6 +11,8 @@ import pytest
 
 from ferrule import Agent, Approve, Deny, Image, Journal, Outside, Tool, ToolError, Usage, tool
 from ferrule.core import records as r
+from ferrule.journal.backend import Batch
+from ferrule.journal.codec import encode_record
 from ferrule.quality.evals import compare, evaluate_sync
 from ferrule.quality.reports import (
     write_conversation,
@@ -97,7 +99,8 @@ def recorded(path, turns, prompt="go", tools=(fetch, photograph, pay), **options
 def stored(path, *records):
     """A page from records with made-up times."""
     journal = Journal(path.with_name("runs.db"))
-    journal.append("one", 0, [(1.7e9 + at, record) for at, record in records], "done", "").result()
+    rows = [(1.7e9 + at, encode_record(record)) for at, record in records]
+    journal.store.append("one", Batch(0, rows, "done")).result()
     write_conversation_sync(journal, "one", path)
 
 
@@ -116,6 +119,18 @@ def test_calls_that_overlapped_overlap_and_the_write_comes_after(path, view):
     (first, write), (second,) = boxes(page, ".bar.ok"), boxes(page, ".bar.error")
     assert max(first["x"], second["x"]) < min(first["x"] + first["width"], second["x"] + second["width"])
     assert write["x"] >= first["x"] + first["width"] - 3
+
+
+def test_the_page_names_the_owner_and_who_decided(path, view):
+    decisions = iter([Approve({"to": "Ana", "cents": 7}, by="<b>Cy"), Deny(by="Di")])
+    model = ScriptedModel([call("pay", to="Ana", cents=5), call("pay", to="Bob", cents=9), "Done."])
+    agent = Agent(model, [pay], journal=path.with_name("runs.db"), approve=lambda held: next(decisions))
+    agent.conversation("one", owner=MARKUP).run_sync("go")
+    write_conversation_sync(agent.journal, "one", path)
+    page = view(expand=True)
+    text = page.inner_text("body")
+    assert f"Owner: {MARKUP}" in text and page.locator("section.run").count() == 1
+    assert "Edited and approved by <b>Cy at 20" in text and "Denied by Di at 20" in text
 
 
 def test_a_run_shows_arguments_results_images_decisions_outside_text_and_tokens(path, view):

@@ -9,7 +9,8 @@ import sys
 
 import typer
 
-from ferrule.cli import converse, evaluate, lint, records, schema, serve, worker
+from ferrule.cli import audit, converse, copying, evaluate, lint, pending, records, schema, serve, worker
+from ferrule.cli.passwords import without_password
 from ferrule.cli.terminal import visible
 from ferrule.errors import FerruleError
 
@@ -27,6 +28,9 @@ app.command("chat")(converse.chat)
 app.command("resume")(converse.resume)
 app.command("runs")(records.runs)
 app.command("show")(records.show)
+app.command("pending")(pending.pending)
+app.command("audit")(audit.audit)
+app.command("copy")(copying.copy)
 app.command("delete")(records.delete)
 app.command("schema")(schema.schema)
 app.command("lint")(lint.lint)
@@ -49,6 +53,7 @@ class _TerminalLog(logging.Handler):
 
 def main() -> None:
     """Run the command in `sys.argv`, and exit with its status."""
+    sys.argv[1:] = map(without_password, sys.argv[1:])
     logging.getLogger("ferrule").addHandler(_TerminalLog())
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")

@@ -28,7 +28,9 @@ def run(
     image: Annotated[list[Path] | None, typer.Option(exists=True, dir_okay=False, help="An image.")] = None,
     max_steps: options.MaxSteps = None,
     conversation: Id = None,
-    journal: options.JournalPath = None,
+    owner: options.Owner = None,
+    by: options.By = None,
+    journal: options.JournalPlace = None,
     temporal: options.Temporal = None,
     queue: options.Queue = options.DEFAULT_QUEUE,
     store: options.Store = None,
@@ -45,9 +47,9 @@ def run(
         model=model, planner=planner, tools=tools, mcp_config=mcp_config, system=system, max_steps=max_steps
     )
     if temporal:
-        opened = open_remote(temporal, conversation, store, given, queue=queue)
+        opened = open_remote(temporal, conversation, store, given, queue=queue, owner=owner, by=by)
     else:
-        opened = open_local(journal, conversation, given)
+        opened = open_local(journal, conversation, given, owner=owner, by=by)
     with opened as dialogue:
         result = dialogue.send(parts)
         raise typer.Exit(dialogue.report(result, as_json))
@@ -61,7 +63,9 @@ def chat(
     system: options.System = None,
     max_steps: options.MaxSteps = None,
     conversation: Id = None,
-    journal: options.JournalPath = None,
+    owner: options.Owner = None,
+    by: options.By = None,
+    journal: options.JournalPlace = None,
     verbose: options.Verbose = False,
 ) -> None:
     """Hold a conversation, a line at a time. Ctrl-C stops a run; Ctrl-D or `exit` leaves."""
@@ -76,7 +80,7 @@ def chat(
         model=model, planner=planner, tools=tools, mcp_config=mcp_config, system=system, max_steps=max_steps
     )
     exit_status = EXIT_DONE
-    with open_local(journal, conversation, given) as dialogue, suppress(EOFError):
+    with open_local(journal, conversation, given, owner=owner, by=by) as dialogue, suppress(EOFError):
         while exit_status != EXIT_PAUSED:
             line = ask_line("\n> ")
             if line in ("exit", "quit"):
@@ -107,17 +111,20 @@ def resume(
     planner: Annotated[str | None, typer.Option(metavar="MODEL", help="[default: as before]")] = None,
     tools: options.Tools = None,
     mcp_config: options.McpConfig = None,
-    journal: options.JournalPath = None,
+    owner: options.Owner = None,
+    by: options.By = None,
+    journal: options.JournalPlace = None,
     temporal: options.Temporal = None,
     store: options.Store = None,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
     """Go on after a pause, a crash or a model error. The model, tools and folder stay the same."""
+    from ferrule.cli.journals import open_journal
     from ferrule.cli.opening import AgentOptions, open_local, open_remote
 
     if not temporal:
-        stored_settings = options.open_journal(journal, [conversation]).notes(conversation)
+        stored_settings = open_journal(journal, [conversation]).notes(conversation)
         names_an_agent = model and (tools or mcp_config)
         if not stored_settings and not names_an_agent:
             raise typer.BadParameter(
@@ -135,9 +142,9 @@ def resume(
     }
     given = AgentOptions(model=model, planner=planner, tools=tools, mcp_config=mcp_config)
     if temporal:
-        opened = open_remote(temporal, conversation, store, given)
+        opened = open_remote(temporal, conversation, store, given, owner=owner, by=by)
     else:
-        opened = open_local(journal, conversation, given)
+        opened = open_local(journal, conversation, given, owner=owner, by=by)
     with opened as dialogue, options.as_usage_error(TypeError):
         result = dialogue.resume(decisions)
         raise typer.Exit(dialogue.report(result, as_json))

@@ -7,16 +7,16 @@ resumed with each answer. In a pipe it stays paused, and `report` prints the com
 
 import asyncio
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import redirect_stdout
 from typing import Any
 
 from rich.console import Console
 
-from ferrule.cli.groups import group_id, grouped, names_a_group, with_groups_expanded
-from ferrule.cli.held_calls import print_call, print_group
+from ferrule.cli.groups import grouped, names_a_group, with_groups_expanded
+from ferrule.cli.pauses import how_to_decide, print_held
 from ferrule.cli.questions import ask_about, ask_about_group, can_ask
-from ferrule.cli.shell import Option, command_line
+from ferrule.cli.shell import Location, Option, command_line
 from ferrule.cli.terminal import print_json, visible
 from ferrule.cli.trace import Trace
 from ferrule.core.events import ToolCall
@@ -31,25 +31,25 @@ EXIT_DONE = 0
 EXIT_FAILED = 1
 EXIT_PAUSED = 3
 
-_MOST_ROWS_IN_REPORT = 20
-
 
 class Dialogue:
     """A conversation, with its trace.
 
     Args:
         chat: A Conversation or a RemoteConversation.
-        location: The options with which another command finds this conversation.
+        location: How another command finds this conversation.
+        by: Who makes the decisions, for the record.
         run_options: Keywords for each of its runs, such as `deps`.
     """
 
     def __init__(
-        self, chat: Any, runner: asyncio.Runner, location: Sequence[Option], **run_options: Any
+        self, chat: Any, runner: asyncio.Runner, location: Location, by: str | None, **run_options: Any
     ) -> None:
         self.trace = Trace(Console(file=sys.stderr, highlight=False))
         self._chat = chat
         self._runner = runner
         self._location = location
+        self._by = by
         self._run_options = run_options
 
     def send(self, prompt: Any) -> Run[str]:
@@ -73,18 +73,19 @@ class Dialogue:
 
     def command(self, name: str, decisions: Iterable[Option] = ()) -> str:
         """The shell command that does `name`, such as "resume", to this conversation."""
-        return command_line(name, self._location, self._chat.id, decisions)
+        return command_line(name, self._location.options, self._chat.id, decisions)
 
     def report(self, run: Run[str], as_json: bool = False) -> int:
         """Print the answer, or why there is none, and return the exit status."""
-        held_ids = [self._report_held(group) for group in grouped(run.pending)]
+        approvals = print_held(self.trace, run.pending, self.command("resume"))
         self.trace.summary(run)
         if run.status == "done":
             exit_status = EXIT_DONE
         elif run.status == "paused":
             exit_status = EXIT_PAUSED
-            command = self.command("resume", [("--approve", each) for each in held_ids])
-            self.trace.note(f"\nTo go on (or use --deny CALL=REASON):\n  {command}", style="")
+            if self._location.note:
+                self.trace.note(self._location.note)
+            self.trace.note(how_to_decide(self.command("resume", approvals)), style="")
         else:
             exit_status = EXIT_FAILED
             reason = run.reason or "the provider gave no reason"
@@ -100,18 +101,8 @@ class Dialogue:
             return self._chat.pending
         return list(self._runner.run(self._chat.pending()))
 
-    def _report_held(self, group: list[ToolCall]) -> str:
-        """Print a held call or a group of them, and return the id to decide it by."""
-        if len(group) == 1:
-            print_call(self.trace.console, group[0])
-            return group[0].id
-        if not print_group(self.trace.console, group, _MOST_ROWS_IN_REPORT):
-            command = self.command("resume")
-            self.trace.note(f"  To see all of them whole, run this on a terminal or with --json: {command}")
-        return group_id(group)
-
     def _resume_once(self, decisions: Decisions) -> Run[str]:
-        return self._show(self._chat.resume_stream(**self._run_options, **decisions))
+        return self._show(self._chat.resume_stream(**self._run_options, **decisions, by=self._by))
 
     def _show(self, events: Stream[Run[str]]) -> Run[str]:
         """Run a stream to its end, and trace it."""
@@ -124,7 +115,8 @@ class Dialogue:
             with redirect_stdout(sys.stderr):  # what tools print is not the answer
                 return self._runner.run(consume())
         except ModelError as error:
-            raise ModelError(f"{error}\nTo try again: {self.command('resume')}") from error
+            lines = [str(error), self._location.note, f"To try again: {self.command('resume')}"]
+            raise ModelError("\n".join(filter(None, lines))) from error
 
     def _ask_while_paused(self, run: Run[str]) -> Run[str]:
         """Ask one question at a time, since a no may make the later ones pointless."""

@@ -1,6 +1,7 @@
 """Opens a conversation for a command: in the journal, with its earlier settings, or on Temporal."""
 
 import asyncio
+import getpass
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,9 +13,14 @@ import typer
 
 from ferrule.cli import options
 from ferrule.cli.dialogue import Dialogue
+from ferrule.cli.journals import location_of, open_journal
 from ferrule.cli.loading import open_tools
+from ferrule.cli.shell import Location, quote
+from ferrule.cli.terminal import readable
 from ferrule.quality.display import counted
 from ferrule.runtime.agent import Agent
+from ferrule.runtime.conversation import require_owner
+from ferrule.runtime.prompts import require_id, require_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,20 +44,25 @@ _NONE_GIVEN = AgentOptions()
 
 @contextmanager
 def open_local(
-    journal_path: Path | None, conversation_id: str | None, given: AgentOptions
+    place: str | None, conversation_id: str | None, given: AgentOptions, *, owner: str | None, by: str | None
 ) -> Iterator[Dialogue]:
-    """A conversation in the journal, new or not. This changes to the folder in which it began."""
-    journal = options.open_journal(journal_path, create=True)
+    """A conversation in the journal, new or not. This changes to the folder in which it began.
+
+    Without an `owner` it may be anyone's, since whoever can open the journal can read all of it.
+    """
+    with options.as_usage_error():
+        require_id(conversation_id)
+    journal = open_journal(place, create=True)
     stored: dict[str, Any] = {}
     has_open_calls = False
-    if conversation_id and conversation_id in journal:
+    if conversation_id and (summary := journal.summary(conversation_id)):
+        owner = owner or summary.owner
+        transcript = journal.transcript(conversation_id)
+        require_owner(conversation_id, transcript, owner)  # before its tools are loaded
         stored = journal.notes(conversation_id)
-        has_open_calls = bool(journal.transcript(conversation_id).turn)
+        has_open_calls = bool(transcript.turn)
     settings = _merge_settings(stored, given)
-    try:
-        os.chdir(settings["folder"])  # a relative path in an approved call must mean what it meant then
-    except OSError as error:
-        raise typer.BadParameter(f"cannot return to {error.filename}; name the tools again with -t") from None
+    _return_to_folder(settings)
     # Without its server, a call that was held and is now approved would be lost as unknown.
     tools = open_tools(settings["tools"], settings["mcp_config"], require_all=has_open_calls)
     with tools as loaded, asyncio.Runner() as runner:
@@ -63,11 +74,11 @@ def open_local(
                 journal=journal,
                 max_steps=settings["max_steps"],
             )
-            chat = agent.conversation(conversation_id, system=settings["system"])
+            chat = agent.conversation(conversation_id, owner=owner, system=settings["system"])
         journal.set_notes(chat.id, settings)
-        location = options.journal_location(journal_path, journal)
-        dialogue = Dialogue(chat, runner, location, deps=loaded.deps)
-        dialogue.trace.note(f"{settings['model']} · {counted(len(loaded.tools), 'tool')} · {chat.id}")
+        dialogue = Dialogue(chat, runner, location_of(place, journal), by or _login_name(), deps=loaded.deps)
+        facts = f"{settings['model']} · {counted(len(loaded.tools), 'tool')} · {chat.id}"
+        dialogue.trace.note(f"{facts} · owner {owner}" if owner else facts)
         yield dialogue
 
 
@@ -77,9 +88,40 @@ def _merge_settings(stored: dict[str, Any], given: AgentOptions) -> dict[str, An
     settings |= {name: value for name, value in asdict(given).items() if value}
     if given.mcp_config:
         settings["mcp_config"] = str(given.mcp_config.resolve())
-    if given.tools or not stored:
+    has_moved = (
+        given.mcp_config and stored and not stored.get("tools") and not os.path.isdir(stored["folder"])
+    )
+    if given.tools or has_moved or not stored:
         settings["folder"] = os.getcwd()
     return settings
+
+
+def _return_to_folder(settings: dict[str, Any]) -> None:
+    """A relative path in an approved call must mean what it meant then."""
+    try:
+        os.chdir(settings["folder"])
+    except OSError as error:
+        sources = [("-t", each) for each in settings["tools"] or ()]
+        if settings["mcp_config"]:
+            sources.append(("--mcp-config", settings["mcp_config"]))
+        if not sources:  # with no tools, nothing depends on the folder
+            return
+        tools = " ".join(f"{option} {quote(value)}" for option, value in sources)
+        raise typer.BadParameter(
+            readable(
+                f"this conversation began in the folder {settings['folder']}, which cannot be entered on "
+                f"this machine ({error.strerror}). Go to its tools, and name them again: {tools}"
+            )
+        ) from None
+
+
+def _login_name() -> str | None:
+    try:
+        name = getpass.getuser()
+        require_name("by", name)
+    except (KeyError, OSError, ValueError):  # a container's user may have no name
+        return None
+    return name
 
 
 @contextmanager
@@ -89,8 +131,15 @@ def open_remote(
     store: Path | None,
     given: AgentOptions = _NONE_GIVEN,
     queue: str = "",
+    *,
+    owner: str | None = None,
+    by: str | None = None,
 ) -> Iterator[Dialogue]:
     """A conversation on Temporal. Leaving the block does not stop its run. Only a prompt needs a `queue`."""
+    if owner:
+        raise typer.BadParameter(
+            "a conversation on Temporal has no owner; make the user a part of its id", param_hint="--owner"
+        )
     from ferrule.temporal import RemoteAgent
 
     _refuse_worker_options(given)
@@ -100,7 +149,7 @@ def open_remote(
     agent: RemoteAgent[str] = RemoteAgent(address, queue=queue, store=store)
     with asyncio.Runner() as runner, options.as_usage_error():
         chat = agent.conversation(conversation_id, system=given.system)
-        dialogue = Dialogue(chat, runner, location)
+        dialogue = Dialogue(chat, runner, Location(location), by or _login_name())
         dialogue.trace.note(f"{address} · {chat.id}")
         if queue and not runner.run(agent.has_workers()):
             dialogue.trace.note(f"Waiting for a worker on the queue {queue!r}.", "yellow")

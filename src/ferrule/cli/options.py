@@ -2,23 +2,21 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from ferrule.cli.shell import Option, command_line
+from ferrule.cli.passwords import with_password
 from ferrule.cli.terminal import visible
 from ferrule.journal.sqlite.paths import journal_path
-
-if TYPE_CHECKING:
-    from ferrule.journal.journal import Journal
 
 DEFAULT_MODEL = "local"
 DEFAULT_MAX_STEPS = 25
 DEFAULT_QUEUE = "ferrule"
+JOURNAL_VARIABLE = "FERRULE_JOURNAL"
 
 Model = Annotated[
     str | None,
@@ -99,47 +97,54 @@ Html = Annotated[
 ]
 
 
-def _check_journal_path(path: Path | None) -> Path | None:
-    """Checked before any message can quote it, since a URL may hold a password."""
-    if path is not None:
+def check_journal(place: str | None) -> str | None:
+    """Checked before any message can quote it, since an address may hold a password."""
+    if place is not None:
+        from ferrule.journal.postgres.address import is_postgres_url, parse
+
         with as_usage_error():
-            journal_path(path)
-    return path
+            if is_postgres_url(place):
+                parse(with_password(place))
+            elif place:
+                journal_path(place)
+            else:
+                raise ValueError("it is empty")
+    return place
 
 
-JournalPath = Annotated[
-    Path | None,
+JournalPlace = Annotated[
+    str | None,
     typer.Option(
         "--journal",
-        envvar="FERRULE_JOURNAL",
-        callback=_check_journal_path,
-        help="[default: ~/.local/share/ferrule/runs.db]",
+        metavar="FILE|URL",
+        envvar=JOURNAL_VARIABLE,
+        callback=check_journal,
+        help="A SQLite file or a postgresql:// URL.  [default: ~/.local/share/ferrule/runs.db]",
     ),
 ]
 
 
-def open_journal(path: Path | None, required_ids: Iterable[str] = (), *, create: bool = False) -> "Journal":
-    """The journal at `path`, or the default one.
+def _check_name(name: str | None) -> str | None:
+    if name is not None:
+        from ferrule.runtime.prompts import require_name
 
-    It is a usage error if a required conversation is not in it, or, unless `create`, if `path` is no file.
-    """
-    from ferrule.journal.journal import Journal
-
-    if path and not create and not path.expanduser().exists():
-        raise typer.BadParameter(f"there is no journal at {path}")
-    data_folder = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share"
-    journal = Journal(path or Path(data_folder, "ferrule", "runs.db"))
-    for conversation_id in required_ids:
-        if conversation_id not in journal:
-            command = command_line("runs", journal_location(path, journal))
-            raise typer.BadParameter(
-                f"{journal.path} has no conversation {conversation_id!r}; see `{command}`"
-            )
-    return journal
+        with as_usage_error():
+            require_name("a name", name)
+    return name
 
 
-def journal_location(given_path: Path | None, journal: "Journal") -> list[Option]:
-    """The options with which another command, in any folder, opens the same journal."""
-    if given_path is None:
-        return []
-    return [("--journal", str(journal.path))]
+Owner = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", callback=_check_name, help="Whose conversation it is. Another's is refused."
+    ),
+]
+OnlyOwner = Annotated[
+    str | None, typer.Option(metavar="NAME", callback=_check_name, help="Only this owner's conversations.")
+]
+By = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", callback=_check_name, help="Who decides, for the record.  [default: your login name]"
+    ),
+]

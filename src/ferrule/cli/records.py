@@ -6,43 +6,66 @@ from typing import Annotated
 import typer
 
 from ferrule.cli import options
-from ferrule.cli.terminal import clipped, print_json
-from ferrule.quality.display import counted, exact
+from ferrule.cli.terminal import clipped, print_json, readable
+from ferrule.quality.display import counted
 
 
 def runs(
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="How many.")] = 20,
-    journal: options.JournalPath = None,
+    status: Annotated[
+        str | None, typer.Option(metavar="WORD", help="Only those that are paused, interrupted, done, etc.")
+    ] = None,
+    owner: options.OnlyOwner = None,
+    journal: options.JournalPlace = None,
     as_json: options.Json = False,
 ) -> None:
     """List the latest conversations."""
-    found = options.open_journal(journal).conversations(limit)
+    from ferrule.cli.journals import journal_if_any
+    from ferrule.cli.listing import aligned
+
+    opened = journal_if_any(journal)
+    with options.as_usage_error(option="--status"):
+        found = opened.conversations(limit, status=status, owner=owner) if opened else []
     if as_json:
         rows = [
-            {"id": each.id, "updated": each.updated.isoformat(), "status": each.status, "title": each.title}
+            {
+                "id": each.id,
+                "updated": each.updated.isoformat(),
+                "status": each.status,
+                "title": each.title,
+                "owner": each.owner,
+            }
             for each in found
         ]
         print_json(rows)
         return
-    width = max((len(exact(each.id)) for each in found), default=0)
-    for each in found:
-        when = f"{each.updated.astimezone():%Y-%m-%d %H:%M}"
-        print(f"{exact(each.id):{width}}  {when}  {each.status:11}  {clipped(each.title, 70)}")
+    cells = [
+        [
+            readable(each.id),
+            f"{each.updated.astimezone():%Y-%m-%d %H:%M}",
+            each.status,
+            readable(each.owner or ""),
+        ]
+        for each in found
+    ]
+    for line, each in zip(aligned(cells), found, strict=True):
+        print(f"{line}  {clipped(each.title, 70)}")
     if not found:
-        typer.echo("No conversations yet.", err=True)
+        typer.echo("No such conversations." if status or owner else "No conversations yet.", err=True)
 
 
 def show(
     conversation: options.ConversationId,
-    journal: options.JournalPath = None,
+    journal: options.JournalPlace = None,
     html: options.Html = None,
     as_json: options.Json = False,
 ) -> None:
     """Print a conversation: its prompts, calls, results and answers. --json gives its dump."""
+    from ferrule.cli.journals import open_journal
     from ferrule.cli.replay import print_transcript
     from ferrule.journal import codec
 
-    opened = options.open_journal(journal, [conversation])
+    opened = open_journal(journal, [conversation])
     transcript = opened.transcript(conversation)
     if html:
         from ferrule.quality.reports import write_conversation_sync
@@ -66,15 +89,19 @@ def delete(
     unfinished: Annotated[
         bool, typer.Option("--unfinished", help="Old paused and interrupted ones too.")
     ] = False,
-    journal: options.JournalPath = None,
+    journal: options.JournalPlace = None,
 ) -> None:
     """Delete conversations from the journal."""
+    from ferrule.cli.journals import journal_if_any
+
     by_id = bool(conversations)
     by_age = older_than is not None
     if by_id == by_age:
         raise typer.BadParameter("give either ids or --older-than")
-    opened = options.open_journal(journal, conversations or ())
-    if older_than is not None:
+    opened = journal_if_any(journal, conversations or ())
+    if opened is None:
+        count = 0
+    elif older_than is not None:
         count = opened.delete_older_than(timedelta(days=older_than), unfinished=unfinished)
     else:
         count = 0

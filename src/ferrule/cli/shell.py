@@ -2,10 +2,18 @@
 
 import os
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 Option = tuple[str, str]  # such as ("--journal", "/data/runs.db")
+
+
+class Location(NamedTuple):
+    """The options with which a command finds a conversation, and a `note` on anything else that it needs."""
+
+    options: Sequence[Option] = ()
+    note: str = ""
 
 
 def command_line(

@@ -68,12 +68,16 @@ def worker(
 
 
 def follow(
-    conversation: Id, temporal: Server, store: options.Store = None, as_json: options.Json = False
+    conversation: Id,
+    temporal: Server,
+    store: options.Store = None,
+    by: options.By = None,
+    as_json: options.Json = False,
 ) -> None:
     """Watch a run on Temporal until it ends or pauses."""
     from ferrule.cli.opening import open_remote
 
-    with open_remote(temporal, conversation, store) as dialogue:
+    with open_remote(temporal, conversation, store, by=by) as dialogue:
         raise typer.Exit(dialogue.report(dialogue.follow(), as_json))
 
 

@@ -33,13 +33,18 @@ def run_as_json(run: Run[Any]) -> JsonObject:
         "output": run.output if run.answered else None,
         "reason": run.reason or None,
         "calls": [_call(call) for call in run.calls],
-        "pending": [
-            _call(call) | {name: getattr(call, name) for name in _HELD_FIELDS} for call in run.pending
-        ],
+        "pending": [held_call_as_json(call) for call in run.pending],
         "plan": run.plan,
         "usage": asdict(run.usage),
     }
 
 
+def held_call_as_json(call: ToolCall) -> JsonObject:
+    """A call, with all that a person needs to decide on it."""
+    return _call(call) | {name: getattr(call, name) for name in _HELD_FIELDS}
+
+
 def _call(call: ToolCall) -> JsonObject:
-    return {name: getattr(call, name) for name in _CALL_FIELDS}
+    decided_at = call.decided_at.isoformat() if call.decided_at else None
+    fields = {name: getattr(call, name) for name in _CALL_FIELDS}
+    return fields | {"decided_by": call.decided_by, "decided_at": decided_at}

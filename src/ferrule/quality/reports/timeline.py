@@ -25,6 +25,7 @@ from ferrule.core.records import (
     Nested,
     Opened,
     Overrides,
+    Owner,
     Planned,
     Prompt,
     Pruned,
@@ -280,7 +281,7 @@ class _AgentRows:
             self._add_call(record.call.id)
         elif isinstance(record, Pruned) and record.summary:
             self.rows.append(Row(record, self.depth, bars=[self._model_bar(at)]))
-        elif not isinstance(record, Overrides):  # the row of the `Setup` shows what came of those
+        elif not isinstance(record, Overrides | Owner):  # the `Setup`'s row and the page's head show those
             self.rows.append(Row(record, self.depth))
         self.last = at
 
@@ -324,6 +325,7 @@ class Timeline:
     def __init__(self, records: Iterable[TimedRecord]) -> None:
         agent = _AgentRows(Transcript(), last=0.0)
         self.runs = [_lay_out_run(agent, each) for each in _split_into_runs(records)]
+        self.owner = agent.transcript.owner
         rows = [row for run in self.runs for row in run.rows]
         replies = [row.record for row in rows if isinstance(row.record, Reply)]
         self.models = list(dict.fromkeys(reply.model or reply.origin for reply in replies))
@@ -333,11 +335,11 @@ class Timeline:
 
 
 def _split_into_runs(records: Iterable[TimedRecord]) -> Iterator[list[TimedRecord]]:
-    """A run begins with its prompt, or with the `Setup` and `Overrides` that come just before that."""
+    """A run begins with its prompt, or with the `Owner`, `Setup` and `Overrides` just before that."""
     run: list[TimedRecord] = []
     settings: list[TimedRecord] = []
     for at, record in records:
-        if isinstance(record, Setup | Overrides):
+        if isinstance(record, Owner | Setup | Overrides):
             settings.append((at, record))
             continue
         if isinstance(record, Prompt) and run:
