@@ -6,16 +6,20 @@ that it conflicts with has an earlier one. So none can deadlock, and none starve
 A request that is no longer renewed is swept away, unless it is *pinned*. The append that records the start of
 a write pins its request, and the one that settles that write lets it go. A fence keeps a stalled replica out
 of the journal but not out of the world, so its write may still land, and nobody else may have the name first.
+
+A person settles such a write only once its conversation has paused. So the other calls of that conversation
+do not wait long for their locks: they may be queued, through any number of others, behind that very write.
 """
 
 import asyncio
 import os
+import time
 from collections.abc import Callable, Container
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from hashlib import blake2b
 
-from ferrule.errors import JournalError
+from ferrule.errors import JournalError, ToolError
 from ferrule.journal.backend import settled
 from ferrule.journal.postgres.database import Database
 from ferrule.journal.postgres.leases import NO_FENCE, Leases
@@ -23,6 +27,12 @@ from ferrule.locks import PROCESS_LOCKS, Release
 
 _SHORTEST_POLL_SECONDS = 0.002  # it polls, because a pooler does not pass notifications on
 _LONGEST_POLL_SECONDS = 0.05
+_SECONDS_BESIDE_A_LOST_WRITE = 1.0  # enough for one that simply runs again to take its request over
+
+_GAVE_WAY = (
+    "It did not run: what it needs is in use, and a person must first decide on an earlier call. "
+    "Call it again if it is still right."
+)
 
 _ENQUEUE = "SELECT * FROM @enqueue($1, $2::bigint[], $3, $4, $5, $6, $7)"
 _POLL = """
@@ -32,7 +42,10 @@ _POLL = """
             FOR UPDATE SKIP LOCKED
         )
     )
-    SELECT request, @is_first(entry) FROM @locks AS entry WHERE request = ANY($1)
+    SELECT request, @is_first(entry), conversation IN (
+        SELECT conversation FROM @locks WHERE pinned AND NOT @is_live(renewed, seconds)
+    )
+    FROM @locks AS entry WHERE request = ANY($1)
 """
 _REMOVE = "DELETE FROM @locks WHERE request = $1"
 _LET_LAPSE = "UPDATE @locks SET seconds = 0 WHERE request = $1"
@@ -45,6 +58,7 @@ class _Request:
     conversation_id: str
     call: str
     id: str = field(default_factory=lambda: os.urandom(12).hex())
+    made: float = field(default_factory=time.monotonic)
     is_granted: bool = False
     is_inherited: bool = False  # from a lost replica, whose write is not settled
     taking: "asyncio.Task[None] | None" = None
@@ -132,15 +146,26 @@ class LockQueue:
 
     async def _poll(self, waiting: "dict[str, asyncio.Future[bool]]") -> None:
         try:
-            is_first = dict(await self.database.query(_POLL, list(waiting)))
+            rows = await self.database.query(_POLL, list(waiting))
         except JournalError as error:
             for answer in waiting.values():
                 if not answer.done():
                     answer.set_exception(JournalError(*error.args))
             return
+        is_first = {request: first for request, first, _ in rows}
+        beside_a_lost_write = {request for request, _, is_beside in rows if is_beside}
+        long_ago = time.monotonic() - _SECONDS_BESIDE_A_LOST_WRITE
         for request, answer in waiting.items():
-            if is_first.get(request, True) and not answer.done():
+            if answer.done():
+                continue
+            if is_first.get(request, True):
                 answer.set_result(request in is_first)
+            elif request in beside_a_lost_write and self._was_made_before(request, long_ago):
+                answer.set_exception(ToolError(_GAVE_WAY))
+
+    def _was_made_before(self, request_id: str, moment: float) -> bool:
+        request = self.requests.get(request_id)  # it may have left during the poll
+        return request is not None and request.made < moment
 
 
 class ConversationLocks:
