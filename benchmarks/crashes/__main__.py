@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
+from importlib import import_module
 from pathlib import Path
 
 from benchmarks.crashes.defeats import DEFEATS
@@ -21,6 +22,24 @@ from benchmarks.crashes.plan import Plan
 from benchmarks.crashes.processes import run_conversation
 from benchmarks.crashes.program import Program
 from ferrule.runtime.calls import execution
+
+_LAZY_MODULES = (
+    "ferrule.journal.journal",
+    "ferrule.journal.sqlite.store",
+    "httpcore2",
+    "pydantic.dataclasses",
+)
+
+
+def do_lazy_imports() -> None:
+    """Before any child is forked, so that none of them imports while a signal can come.
+
+    A KeyboardInterrupt that lands inside CPython's importlib can leave the import lock held. A write's thread
+    then blocks for ever at its own first import, whatever ferrule does.
+    """
+    Program(Plan(0), Ledger(), 0, print).agent()
+    for name in _LAZY_MODULES:
+        import_module(name)
 
 
 def count(ledger: Ledger) -> Counter:
@@ -54,7 +73,7 @@ def main() -> int:
     parser.add_argument("--keep", type=Path)
     options = parser.parse_args()
     execution.RETRY_WAITS = (0.002, 0.008)
-    Program(Plan(0), Ledger(), 0, print).agent()  # so that each child need not import what this needs
+    do_lazy_imports()
     if options.defeat:
         DEFEATS[options.defeat]()
     tally, faults = Counter(), defaultdict(dict)
