@@ -11,6 +11,9 @@ from benchmarks.overhead.bench import Bench
 from benchmarks.overhead.client import Job
 from benchmarks.overhead.contenders import with_ferrule
 from benchmarks.overhead.work import Script
+from benchmarks.postgres_overhead import bench as postgres_bench
+from benchmarks.postgres_overhead import report as postgres_report
+from benchmarks.postgres_overhead.work import RESULT_CHARS, next_call, read_page
 from ferrule import ModelError
 
 
@@ -57,6 +60,28 @@ def test_the_lead_is_over_the_cheapest_peer(peer, cells):
     results = report.outcomes({"long": {name: [{"cpu": cpu}] for name, cpu in costs.items()}})
     line = report.leads(results).splitlines()[-1]
     assert [cell.strip() for cell in line.split("|")][2:6] == ["Agno", *cells]
+
+
+def test_the_journal_in_postgres_is_measured_with_all_that_it_stores(postgres):
+    sample = postgres_bench.measure(postgres, "ferrule", steps=20, runs=2)
+    assert sample["cpu"] > 0
+    assert sample["bytes"] > 20 * RESULT_CHARS / 2
+
+
+def test_the_stand_in_refuses_a_wrong_result():
+    assert next_call(5, 3, lambda: read_page(0)).arguments == {"page": 1}
+    with pytest.raises(RuntimeError, match="wrong tool result"):
+        next_call(5, 3, lambda: read_page(1))
+
+
+def test_each_lead_in_postgres_is_over_the_best_peer_for_that_figure():
+    costs = {"ferrule": (1, 1), "quick": (3.99, 9), "small": (9, 3)}
+    samples = {name: [{"cpu": cpu, "bytes": size}] for name, (cpu, size) in costs.items()}
+    lines = postgres_report.leads(samples).splitlines()[2:]
+    assert [[cell.strip() for cell in line.split("|")][2:6] for line in lines] == [
+        ["quick", "3.9x", "4x", "missed"],
+        ["small", "3.0x", "3x", "met"],
+    ]
 
 
 def test_writing_changes_only_the_marked_place(tmp_path):
