@@ -10,13 +10,15 @@ import subprocess
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import get_args
 from urllib.parse import quote
 
 import pytest
 from rich.cells import cell_len
 
 from ferrule import Agent, Approve, Journal, tool
-from ferrule.cli import main
+from ferrule.cli import audit_table, main
+from ferrule.journal.audit import Authority
 from ferrule.testing import ScriptedModel, call
 from tests.cli.test_commands import PROGRAM, TOOLS
 from tests.cli.test_held_calls import ESCAPE
@@ -302,3 +304,8 @@ def test_wrong_use_names_the_cause(here, line, message):
     Journal("runs.db")
     done = here(f"{line} --journal runs.db")
     assert done.returncode == 2 and message in done.stderr
+
+
+def test_the_table_has_words_for_every_authority():
+    named = {name for literal in get_args(Authority) for name in get_args(literal)}
+    assert named == {"person", *audit_table._AUTHORITIES}

@@ -67,3 +67,10 @@ async def test_conversations_by_status_and_owner(journal_at):
         await running
     with pytest.raises(ValueError, match="a status is one of"):
         listed(status="held")
+
+
+@pytest.mark.parametrize("name", ["\0", "\ud800"])
+def test_a_name_that_cannot_be_stored_finds_nothing(journal_at, name):
+    journal = Journal(journal_at)
+    assert name not in journal
+    assert journal.conversations(owner=name) == journal.pending(owner=name) == list(journal.audit(name)) == []

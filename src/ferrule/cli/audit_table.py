@@ -21,6 +21,7 @@ _AUTHORITIES = {
     "approval rule": "approval rule",
     "remembered": "remembered yes",
     "default": "none needed",
+    "unrecorded": "not recorded",
 }
 
 

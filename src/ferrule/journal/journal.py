@@ -62,11 +62,11 @@ class Journal:
         if status is not None and status not in STATUSES:
             raise ValueError(f"a status is one of {', '.join(STATUSES)}, not {status!r}")
         statuses = None if status is None else (status,)
-        return self.store.summaries(Selection(statuses=statuses, owner=owner, limit=limit))
+        return self._summaries(Selection(statuses=statuses, owner=owner, limit=limit))
 
     def summary(self, conversation_id: str) -> Summary | None:
         """One conversation as `conversations` lists it, or None if there is none of this id."""
-        return next(iter(self.store.summaries(Selection(id=conversation_id))), None)
+        return next(iter(self._summaries(Selection(id=conversation_id))), None)
 
     def pending(self, *, owner: str | None = None) -> list[Pending]:
         """The calls that wait for a person, in all conversations that are not running. The oldest is first.
@@ -74,9 +74,7 @@ class Journal:
         A write that a crash cut off is among them once its conversation has been resumed.
         """
         pending = []
-        for each in reversed(
-            self.store.summaries(Selection(statuses=("paused", "interrupted"), owner=owner))
-        ):
+        for each in reversed(self._summaries(Selection(statuses=("paused", "interrupted"), owner=owner))):
             for held in held_calls(self._from_checkpoint(each.id)):
                 call = as_tool_call(held.state, description_in(held.transcript, held.state.call.name))
                 pending.append(Pending(each.id, each.owner, each.updated, replace(call, id=held.id)))
@@ -90,7 +88,7 @@ class Journal:
         `since` leaves out the writes that neither started nor were decided from then on.
         """
         cutoff = None if since is None else since.timestamp()
-        for each in reversed(self.store.summaries(Selection(id=conversation_id, owner=owner, since=cutoff))):
+        for each in reversed(self._summaries(Selection(id=conversation_id, owner=owner, since=cutoff))):
             try:
                 writes = list(writes_in(each.id, self.read(each.id)))
             except ValueError as error:
@@ -166,6 +164,14 @@ class Journal:
         if notes is not None and target.store.notes(conversation_id) is None:
             target.store.set_notes(conversation_id, notes)
         return bool(missing)
+
+    def _summaries(self, selection: Selection) -> list[Summary]:
+        names = (selection.id or "", selection.owner or "")
+        if not all(
+            name.isprintable() for name in names
+        ):  # nothing has such a name, and a store might refuse it
+            return []
+        return self.store.summaries(selection)
 
     def _rows(self, conversation_id: str) -> list[Row]:
         return list(as_future(self.store.read(conversation_id)).result())

@@ -125,8 +125,6 @@ class PostgresStore(Store):
         return database.submit(look())
 
     def summaries(self, selection: Selection) -> list[Summary]:
-        if "\0" in f"{selection.id}{selection.owner}":  # no id has one, and the server would refuse it
-            return []
         statuses = None if selection.statuses is None else list(selection.statuses)
         rows = self._query(
             _SUMMARIES,
