@@ -7,6 +7,7 @@ a program, or a JSON list of direct calls: [{"name": ..., "arguments": {...}}]. 
 
 import argparse
 import asyncio
+import logging
 import textwrap
 from pathlib import Path
 
@@ -46,6 +47,7 @@ def main():
     parser.add_argument("--import", type=Path, metavar="DIR", dest="replies", help="take in replies first")
     parser.add_argument("--prune", action="store_true", help="drop the recordings that neither set uses")
     options = parser.parse_args()
+    logging.getLogger("ferrule").setLevel(logging.CRITICAL)  # some tools fail on purpose
     if options.replies:
         recordings.import_replies(options.replies)
     if options.prune:
