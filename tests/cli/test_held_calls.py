@@ -67,11 +67,11 @@ def script(mock, calls, answer="Done."):
     mock.script += [Use("read_mail", {}), calls, json.dumps({"plan": PLAN}), answer]
 
 
-def on_a_terminal(dialogue, columns=72):
+def on_a_terminal(dialogue, columns=72, options=()):
     """The exit status, and the screen without its colours."""
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
-    command = [*PROGRAM, "run", "-t", "tools.py", "Tell ana@corp.example"]
+    command = [*PROGRAM, "run", *options, "-t", "tools.py", "Tell ana@corp.example"]
     screen = b""
     with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=dict(os.environ)) as child:
         try:

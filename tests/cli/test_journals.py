@@ -234,7 +234,7 @@ def test_a_journal_is_copied_there_and_back(here, postgres_url, monkeypatch):
     assert "nothing that the target lacked" in here(f"copy {postgres_url} --journal runs.db").stdout
     assert here(f"copy back.db --journal {postgres_url}").returncode == 0
     assert here("show t --json --journal back.db").stdout == here("show t --json --journal runs.db").stdout
-    assert "A program began this conversation" in here("pending --journal back.db").stdout
+    assert "Python code began this conversation" in here("pending --journal back.db").stdout
 
 
 def test_the_audit_names_what_let_each_write_run(here):

@@ -209,6 +209,27 @@ def test_an_inner_agents_held_call_is_shown_before_and_after_its_approval(path, 
     )
 
 
+def test_a_programs_like_calls_are_folded_and_its_failed_and_held_ones_are_in_sight(path, view):
+    pytest.importorskip("pydantic_monty")
+    code = f"""import asyncio
+note = {MARKUP!r}  # \u202e
+await asyncio.gather(*[fetch(what=str(n)) for n in range(700)])
+try:
+    await fetch(what="broken")
+except RuntimeError:
+    await asyncio.gather(*[pay(to="ana", cents=n) for n in range(300)])"""
+    recorded(path, [call("run_code", code=code)], programs=True, guard=False)
+    page = view(width=360)
+    assert page.locator("script, #planted").count() == 0
+    assert page.inner_text("pre.code") == code.replace("\u202e", "U+202E")
+    fetched, held = page.locator(".fold").all()
+    assert "× 700" in fetched.inner_text() and not fetched.locator(".call-step").first.is_visible()
+    assert "× 300" in held.inner_text() and held.locator(".call-step").first.is_visible()
+    assert held.locator(".call-step").count() == 300 and page.locator(".tag.error").is_visible()
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.evaluate("document.documentElement.scrollHeight") < 2500
+
+
 def test_pruning_and_each_later_run_are_shown(path, view):
     stored(
         path,

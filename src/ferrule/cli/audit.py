@@ -27,6 +27,7 @@ def audit(
 
     from ferrule.cli.audit_table import print_writes
     from ferrule.cli.journals import journal_if_any
+    from ferrule.cli.programs import programs_behind
 
     cutoff = None if since is None else _moment(since)
     opened = journal_if_any(journal, () if conversation is None else [conversation])
@@ -35,7 +36,9 @@ def audit(
         for write in writes:
             print(json.dumps(asdict(write), default=datetime.isoformat), flush=True)
     else:
-        print_writes(writes)
+        listed = list(writes)
+        programs = programs_behind(opened, ((each.conversation_id, each.call_id) for each in listed))
+        print_writes(listed, programs, with_code=conversation is not None)
 
 
 def _moment(text: str) -> datetime:

@@ -27,6 +27,7 @@ def run(
     ] = None,
     image: Annotated[list[Path] | None, typer.Option(exists=True, dir_okay=False, help="An image.")] = None,
     max_steps: options.MaxSteps = None,
+    programs: options.Programs = False,
     conversation: Id = None,
     owner: options.Owner = None,
     by: options.By = None,
@@ -44,7 +45,13 @@ def run(
         raise typer.BadParameter("--queue and --store need --temporal")
     parts = _prompt_parts(prompt, outside or [], image or [])
     given = AgentOptions(
-        model=model, planner=planner, tools=tools, mcp_config=mcp_config, system=system, max_steps=max_steps
+        model=model,
+        planner=planner,
+        tools=tools,
+        mcp_config=mcp_config,
+        system=system,
+        max_steps=max_steps,
+        programs=programs,
     )
     if temporal:
         opened = open_remote(temporal, conversation, store, given, queue=queue, owner=owner, by=by)
@@ -62,6 +69,7 @@ def chat(
     mcp_config: options.McpConfig = None,
     system: options.System = None,
     max_steps: options.MaxSteps = None,
+    programs: options.Programs = False,
     conversation: Id = None,
     owner: options.Owner = None,
     by: options.By = None,
@@ -77,7 +85,13 @@ def chat(
         import readline  # noqa: F401  (gives input() its editing keys)
 
     given = AgentOptions(
-        model=model, planner=planner, tools=tools, mcp_config=mcp_config, system=system, max_steps=max_steps
+        model=model,
+        planner=planner,
+        tools=tools,
+        mcp_config=mcp_config,
+        system=system,
+        max_steps=max_steps,
+        programs=programs,
     )
     exit_status = EXIT_DONE
     with open_local(journal, conversation, given, owner=owner, by=by) as dialogue, suppress(EOFError):
@@ -128,7 +142,7 @@ def resume(
         names_an_agent = model and (tools or mcp_config)
         if not stored_settings and not names_an_agent:
             raise typer.BadParameter(
-                "a program began this conversation: name its model and tools with -m and -t"
+                "Python code began this conversation: name its model and tools with -m and -t"
             )
     try:
         edits = {call_id: json.loads(text) for call_id, text in _by_call_id(edit).items()}

@@ -5,7 +5,7 @@ import getpass
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ from ferrule.runtime.prompts import require_id, require_name
 
 @dataclass(frozen=True, kw_only=True)
 class AgentOptions:
-    """What the command line says about the agent. None stands for an option that was not given.
+    """What the command line says about the agent. None or False stands for an option that was not given.
 
     The journal keeps these under their field names, for `ferrule resume`.
     """
@@ -36,6 +36,7 @@ class AgentOptions:
     mcp_config: Path | None = None
     system: str | None = None
     max_steps: int | None = None
+    programs: bool = False
 
 
 _DEFAULTS = AgentOptions(model=options.DEFAULT_MODEL, max_steps=options.DEFAULT_MAX_STEPS)
@@ -61,6 +62,9 @@ def open_local(
         require_owner(conversation_id, transcript, owner)  # before its tools are loaded
         stored = journal.notes(conversation_id)
         has_open_calls = bool(transcript.turn)
+        # A conversation that was begun from Python has no settings, and its open program must not be lost.
+        if any(state.inner and state.inner.program for state in transcript.open_calls):
+            given = replace(given, programs=True)
     settings = _merge_settings(stored, given)
     _return_to_folder(settings)
     # Without its server, a call that was held and is now approved would be lost as unknown.
@@ -73,6 +77,7 @@ def open_local(
                 planner=settings["planner"],
                 journal=journal,
                 max_steps=settings["max_steps"],
+                programs=settings["programs"],
             )
             chat = agent.conversation(conversation_id, owner=owner, system=settings["system"])
         journal.set_notes(chat.id, settings)
@@ -169,6 +174,7 @@ def _refuse_worker_options(given: AgentOptions) -> None:
         "--tools": given.tools,
         "--mcp-config": given.mcp_config,
         "--max-steps": given.max_steps,
+        "--programs": given.programs,
     }
     for option, value in is_given.items():
         if value:

@@ -42,6 +42,9 @@ McpConfig = Annotated[
 ]
 System = Annotated[str | None, typer.Option("--system", "-s", help="System text for the model.")]
 MaxSteps = Annotated[int | None, typer.Option(min=1, help="Model turns before a last answer.  [default: 25]")]
+Programs = Annotated[
+    bool, typer.Option("--programs", help="Let the model write programs that call the tools.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Temporal = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="Have the workers of this Temporal server do it.")

@@ -58,6 +58,7 @@ def show(
     conversation: options.ConversationId,
     journal: options.JournalPlace = None,
     html: options.Html = None,
+    every_call: Annotated[bool, typer.Option("--all", help="List each of a program's calls, whole.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Print a conversation: its prompts, calls, results and answers. --json gives its dump."""
@@ -78,7 +79,7 @@ def show(
 
         print_json(from_json(codec.dump(conversation, transcript.records, has_journal=True)))
     elif not html:
-        print_transcript(transcript)
+        print_transcript(transcript, every_call)
 
 
 def delete(

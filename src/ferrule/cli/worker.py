@@ -26,6 +26,7 @@ def worker(
     mcp_config: options.McpConfig = None,
     system: options.System = None,
     max_steps: options.MaxSteps = None,
+    programs: options.Programs = False,
     queue: options.Queue = options.DEFAULT_QUEUE,
     store: options.Store = None,
     lost_after: Annotated[float, typer.Option(min=1, help="Seconds of silence that mean it is lost.")] = 30,
@@ -40,7 +41,7 @@ def worker(
     from ferrule.temporal import Worker
 
     names_a_model = not options.is_model_from_environment(model)
-    if agent and (names_a_model or planner or tools or mcp_config or system or max_steps):
+    if agent and (names_a_model or planner or tools or mcp_config or system or max_steps or programs):
         raise typer.BadParameter("that agent has its own model, tools and limits", param_hint="--agent")
     with open_tools(tools, mcp_config) as loaded:
         with options.as_usage_error(TypeError):
@@ -53,6 +54,7 @@ def worker(
                     planner=planner,
                     system=system,
                     max_steps=max_steps or options.DEFAULT_MAX_STEPS,
+                    programs=programs,
                 )
             make_deps = load_named(deps, "--deps") if deps else lambda: loaded.deps
             serving = Worker(

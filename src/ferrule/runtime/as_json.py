@@ -32,7 +32,7 @@ def run_as_json(run: Run[Any]) -> JsonObject:
         "status": run.status,
         "output": run.output if run.answered else None,
         "reason": run.reason or None,
-        "calls": [_call(call) for call in run.calls],
+        "calls": [_with_its_calls(call) for call in run.calls],
         "pending": [held_call_as_json(call) for call in run.pending],
         "plan": run.plan,
         "usage": asdict(run.usage),
@@ -42,6 +42,13 @@ def run_as_json(run: Run[Any]) -> JsonObject:
 def held_call_as_json(call: ToolCall) -> JsonObject:
     """A call, with all that a person needs to decide on it."""
     return _call(call) | {name: getattr(call, name) for name in _HELD_FIELDS}
+
+
+def _with_its_calls(call: ToolCall) -> JsonObject:
+    """Not for a stream, in which a program's calls are events of their own."""
+    if not call.calls:
+        return _call(call)
+    return _call(call) | {"calls": [_call(each) for each in call.calls]}
 
 
 def _call(call: ToolCall) -> JsonObject:

@@ -13,6 +13,7 @@ from markupsafe import Markup, escape
 from ferrule.errors import FerruleError
 from ferrule.quality.display import counted, duration, exact, shortened
 from ferrule.quality.plans import plan_in_words
+from ferrule.quality.reports.folding import folded
 
 _PART_OF_PROSE = "\u00a0\u200c\u200d\u202f\u3000\ufe0f"  # emoji, Persian, French and Japanese need these
 
@@ -68,6 +69,7 @@ def _environment() -> Environment:
         file_name=os.path.basename,  # the sender's folders are no business of the reader's
         short=shortened,
         in_words=plan_in_words,
+        folded=folded,
     )
     environment.tests["record"] = lambda value, kind: type(value).__name__ == kind
     return environment

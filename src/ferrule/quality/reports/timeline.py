@@ -27,6 +27,7 @@ from ferrule.core.records import (
     Overrides,
     Owner,
     Planned,
+    Program,
     Prompt,
     Pruned,
     Record,
@@ -72,7 +73,7 @@ class Row:
     """One line of the page. `record` is the record that it shows, or for a call the `Call`."""
 
     record: Any
-    depth: int  # how many agents it is nested in
+    depth: int  # how many agents and programs it is nested in
     bars: list[Bar] = field(default_factory=list)
     step: int = 0  # for a model's turn, its number in the run
     checked: Checked | None = None
@@ -82,7 +83,9 @@ class Row:
     entry: int | None = None  # the number of the plan's entry that the call fits, from 1
     is_superseded: bool = False  # for a plan, that another was recorded first
     events: list[tuple[float, Approved | Interrupted]] = field(default_factory=list)
-    inner: list["Row"] = field(default_factory=list)  # of the agent that the call runs
+    inner: list["Row"] = field(default_factory=list)  # of the agent or program that the call runs
+    is_program: bool = False
+    is_in_program: bool = False
 
     @property
     def kind(self) -> str:
@@ -91,11 +94,18 @@ class Row:
 
     @property
     def state(self) -> str:
-        """The call's outcome, or before it has one "held", "running" or "waiting"."""
+        """The call's outcome, or before it has one "held", "running", "waiting" or a program's "paused"."""
         if self.result:
             return self.result.outcome
         bar = self._open_bar()
+        if self.is_program and any(row.state == "held" for row in self.inner if row.holds):
+            return "paused"
         return bar.kind if bar else "waiting"
+
+    @property
+    def code(self) -> str | None:
+        """The program that the call runs, if it does."""
+        return self.checked.arguments.get("code") if self.is_program and self.checked else None
 
     @property
     def seconds(self) -> float:
@@ -137,7 +147,7 @@ class Row:
         if not isinstance(self.record, Call):
             return isinstance(self.record, Prompt | Planned)
         writes = self.checked is not None and self.checked.effect != "read"
-        return writes or bool(self.holds) or self.state != "ok"
+        return writes or self.is_program or bool(self.holds) or self.state != "ok"
 
     @property
     def is_changed(self) -> bool:
@@ -264,6 +274,7 @@ class _AgentRows:
     def add(self, at: float, record: Record) -> None:
         """Take in a record, after the transcript has."""
         if isinstance(record, Nested):
+            self.calls[record.call_id].is_program |= isinstance(record.record, Program)
             self._inner_agent(record.call_id, at).add(at, record.record)
         elif isinstance(record, CallRecord):
             row = self.calls[record.call_id]
@@ -281,7 +292,7 @@ class _AgentRows:
             self._add_call(record.call.id)
         elif isinstance(record, Pruned) and record.summary:
             self.rows.append(Row(record, self.depth, bars=[self._model_bar(at)]))
-        elif not isinstance(record, Overrides | Owner):  # the `Setup`'s row and the page's head show those
+        elif not isinstance(record, Overrides | Owner | Program):  # other parts of the page show those
             self.rows.append(Row(record, self.depth))
         self.last = at
 
@@ -308,6 +319,7 @@ class _AgentRows:
 
     def _add_call(self, call_id: str) -> None:
         row = Row(self.transcript.calls[call_id].call, self.depth)
+        row.is_in_program = self.transcript.program is not None
         self.calls[call_id] = row
         self.rows.append(row)
 
