@@ -1,0 +1,1 @@
+"""Measures the programs that a model writes for `run_code`."""
