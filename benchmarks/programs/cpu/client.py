@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import json
+import os
 import sys
 from importlib import import_module
 from importlib.metadata import version
@@ -38,4 +39,5 @@ async def measure(name: str, shape: str, style: str, calls: int) -> dict[str, An
 
 
 if __name__ == "__main__":
-    print(json.dumps(asyncio.run(measure(*json.loads(sys.argv[1])))))
+    print(json.dumps(asyncio.run(measure(*json.loads(sys.argv[1])))), flush=True)
+    os._exit(0)  # the peer's sandbox can abort Python as it shuts down
