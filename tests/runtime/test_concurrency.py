@@ -74,7 +74,7 @@ def test_s11_calls_that_do_not_conflict_really_overlap(count, declare):
         barrier.wait()
         return n
 
-    calls = run_turn([meet], *(call("meet", n=n) for n in range(count)))
+    calls = run_turn([meet], *(call("meet", n=n) for n in range(count)), max_parallel=count)
     assert [each.result for each in calls] == [str(n) for n in range(count)]
 
 

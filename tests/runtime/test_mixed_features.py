@@ -58,7 +58,7 @@ async def converse(seed, journal):
     async with asyncio.timeout(5):
         while asyncio.all_tasks() - tasks_before or len(ledger.find("left")) < len(ledger.find("entered")):
             await asyncio.sleep(0.005)
-        locks = Journal(journal).locks if journal else PROCESS_LOCKS
+        locks = Journal(journal).store.locks_for("other") if journal else PROCESS_LOCKS
         release = await locks.acquire(ACCOUNT_LOCKS, exclusive=True)
         release()
     return faults_in(plan, ledger)

@@ -1,5 +1,6 @@
 """What users see of a run: a record of each call, and the events of a stream."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from itertools import chain
@@ -49,7 +50,12 @@ class ToolCall:
         return self.outcome not in (None, "ok")
 
 
-def as_tool_call(state: CallState, description: str = "", exception: BaseException | None = None) -> ToolCall:
+def as_tool_call(
+    state: CallState,
+    description: str = "",
+    exception: BaseException | None = None,
+    describe_inner: Callable[[CallState], ToolCall] | None = None,
+) -> ToolCall:
     """A snapshot of the call. Changing it changes nothing that runs."""
     fields: dict[str, Any] = {"arguments": {}}
     if checked := state.checked:
@@ -63,7 +69,8 @@ def as_tool_call(state: CallState, description: str = "", exception: BaseExcepti
             result=result.text, outcome=result.outcome, seconds=result.seconds, images=result.images
         )
     if state.inner and state.inner.program:
-        fields["calls"] = tuple(in_program(state.call.id, each) for each in state.inner.calls.values())
+        calls = map(describe_inner or as_tool_call, state.inner.calls.values())
+        fields["calls"] = tuple(in_program(state.call.id, each) for each in calls)
     if state.decided:
         by, at = state.decided
         fields["decided_by"] = by or None
@@ -79,9 +86,9 @@ def as_tool_call(state: CallState, description: str = "", exception: BaseExcepti
     )
 
 
-def in_program(program_id: str, state: CallState) -> ToolCall:
-    """A snapshot of a program's call, whose id begins with that of the program."""
-    return replace(as_tool_call(state), id=f"{program_id}/{state.call.id}")
+def in_program(program_id: str, call: ToolCall) -> ToolCall:
+    """A program's call as it is seen from outside, where its id begins with that of the program."""
+    return replace(call, id=f"{program_id}/{call.id}")
 
 
 def description_in(transcript: Transcript, tool: str) -> str:

@@ -141,6 +141,7 @@ class _Connection:
         # True once the tools are listed, and False if the connection ends before that.
         self.opened: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._config = config
+        self._output_schemas: dict[str, JsonObject] = {}  # by tool
         self._transport = Transport(config)
         self._scope = anyio.CancelScope()  # a task's own cancel would cut short the killing of the child
         self._warning = ""
@@ -209,7 +210,9 @@ class _Connection:
         while cursor not in seen:  # the last page leads to None, and a faulty server in a circle
             seen.add(cursor)
             page = await self.client.list_tools(cursor=cursor)
-            tools |= {tool.name: tool for tool in page.tools}
+            for tool in page.tools:
+                schema = self._output_schemas.pop(tool.name, None)
+                tools[tool.name] = tool.model_copy(update={"output_schema": schema})
             cursor = page.next_cursor
         # A ferrule server offers a tool that pages long results. Leave it out, and ask for whole results.
         kept = [tool for tool in tools.values() if PAGING not in (tool.meta or {})]
@@ -226,7 +229,9 @@ class _Connection:
 
     def _is_valid_tool(self, tool: Any, page: JsonObject) -> bool:
         if isinstance(tool, dict):
-            tool.pop("outputSchema", None)  # unused, so it cannot be a reason to lose the tool
+            schema = tool.pop("outputSchema", None)  # kept from the SDK, which would refuse a broken one
+            if isinstance(schema, dict) and isinstance(tool.get("name"), str):
+                self._output_schemas[tool["name"]] = schema
             if isinstance(tool.get("inputSchema"), dict):
                 tool["inputSchema"].setdefault("type", "object")
         try:

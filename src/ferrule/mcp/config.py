@@ -31,6 +31,7 @@ _FERRULE_KEYS = (
     "locks",
     "idempotent",
     "fields",
+    "concurrency",
     "connect_timeout",
 )
 

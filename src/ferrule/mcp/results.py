@@ -7,6 +7,7 @@ import mcp_types as types
 from pydantic_core import from_json, to_json
 
 from ferrule.core.content import Image
+from ferrule.core.records import JsonObject
 
 OUTCOME = "ferrule/outcome"  # in `_meta`, since `isError` cannot say that an outcome is unknown
 # ferrule's client pages results itself. It asks for them whole, and skips the tool that bears this key.
@@ -37,6 +38,29 @@ def value_of(result: types.CallToolResult) -> Any:
         # The structure's keys stay at the top, where the `fields` option looks for them.
         return {"_content": content} | structure
     return [*parts, structure]
+
+
+def structure_of(result: types.CallToolResult, output_schema: JsonObject) -> Any:
+    """The structured content alone, which always has the same shape, as a program needs."""
+    structure = result.structured_content
+    if _is_wrapper(output_schema) and isinstance(structure, dict):
+        return structure.get("result", structure)
+    return structure
+
+
+def schema_of_structure(output_schema: JsonObject) -> JsonObject:
+    """The schema of what `structure_of` gives."""
+    if not _is_wrapper(output_schema):
+        return output_schema
+    definitions = {key: output_schema[key] for key in ("$defs", "definitions") if key in output_schema}
+    inner: JsonObject = output_schema["properties"]["result"]
+    return inner | definitions
+
+
+def _is_wrapper(schema: JsonObject) -> bool:
+    """Python servers wrap what is not an object as {"result": ...}."""
+    listed = schema.get("properties")
+    return isinstance(listed, dict) and list(listed) == ["result"] and isinstance(listed["result"], dict)
 
 
 def error_text(result: types.CallToolResult) -> str:

@@ -12,7 +12,7 @@ from ferrule.core.records import Effect
 from ferrule.errors import ToolError
 from ferrule.mcp.client import ServerClient, warn_left_out
 from ferrule.mcp.config import ServerConfig, errors_at
-from ferrule.mcp.results import OUTCOME, error_text, value_of
+from ferrule.mcp.results import OUTCOME, error_text, schema_of_structure, structure_of, value_of
 from ferrule.mcp.transports import log
 from ferrule.secrets import mask
 from ferrule.tools.builtins import builtins
@@ -90,6 +90,8 @@ def _make_tool(server: ServerClient, listed: types.Tool, submit: Submit, declare
             raise Severed(f"the MCP server {config.name!r} could not see the call to its end")
         if result.is_error:
             raise ToolError(mask(error_text(result), config.secrets))
+        if context.in_program and listed.output_schema and result.structured_content is not None:
+            return structure_of(result, listed.output_schema)  # as its stub says, whatever the text is
         value = value_of(result)
         if isinstance(value, str) and _has_any_field(result.structured_content, declared_fields):
             return result.structured_content  # it has one field, which the text repeats without its name
@@ -101,6 +103,7 @@ def _make_tool(server: ServerClient, listed: types.Tool, submit: Submit, declare
         "name": legal_name(prefix + listed.name),
         "description": listed.description or listed.title,
         "inputSchema": listed.input_schema,
+        "outputSchema": schema_of_structure(listed.output_schema) if listed.output_schema else None,
     }
     hints = listed.annotations or types.ToolAnnotations()
     if hints.read_only_hint:

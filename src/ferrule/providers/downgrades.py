@@ -5,16 +5,19 @@ Each reply carries a note of this, so that it outlives pruning, saving and the p
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from ferrule.core.records import JsonObject, Reply
+from ferrule.core.records import Definition, JsonObject, Reply, Setup
 from ferrule.core.request import Message, Request, ToolResults
 from ferrule.providers.failures import RequestError
 
 # These words and the note's key are stored in journals, so they must not change.
-Feature = Literal["reasoning", "images", "forcing", "strictness", "loading"]
+Feature = Literal["reasoning", "images", "forcing", "strictness", "loading", "long descriptions"]
 _NOTE_KEY = "conceded"
+
+_MOST_DESCRIPTION_CHARS = 1024  # on some of OpenAI's and Azure's Chat Completions models
+_MOVED = "The system text describes this tool."
 
 _BAD_SIGNATURE = (
     r"(?i)bound to a different conversation|invalid .?signature|thought.signature|encrypted.content"
@@ -22,6 +25,7 @@ _BAD_SIGNATURE = (
 _BAD_CHOICE = r"(?i)tool.choice|forced (function|tool)|too many states"
 _BAD_IMAGE = r"(?i)image|multi.?modal"
 _BAD_LOADING = r"(?i)defer|tool.(search|reference)|namespace"
+_BAD_DESCRIPTION = r"(?i)description.{0,20}too long|too long.{0,40}description"
 _BAD_SCHEMA = r"(?i)schema|grammar|\bstrict\b|response.format"
 
 
@@ -71,6 +75,9 @@ class Downgrades:
             return None
         reason = str(failure)
         forcing = request.tool_choice == "required" and "forcing" not in self.disabled
+        can_shorten = "long descriptions" not in self.disabled and any(map(_is_long, request.setup.tools))
+        if re.search(_BAD_DESCRIPTION, reason) and can_shorten:
+            return "long descriptions"
         if re.search(_BAD_SIGNATURE, reason) and self.reasoning_from < len(request.messages):
             return "reasoning"
         if re.search(_BAD_CHOICE, reason) and forcing:
@@ -98,6 +105,17 @@ class Downgrades:
             self.disabled.add(feature)
         if feature == "loading":  # the calls so far are rewritten for the dispatcher, which voids signatures
             self.reasoning_from = message_count
+
+
+def with_short_descriptions(setup: Setup) -> Setup:
+    """Moves the long ones of built-in tools to the system text. A third party's words do not belong there."""
+    moved = [f"The tool {tool.name}: {tool.description}" for tool in setup.tools if _is_long(tool)]
+    tools = (replace(tool, description=_MOVED) if _is_long(tool) else tool for tool in setup.tools)
+    return replace(setup, system="\n\n".join([setup.system, *moved]).lstrip(), tools=tuple(tools))
+
+
+def _is_long(tool: Definition) -> bool:
+    return tool.builtin and len(tool.description) > _MOST_DESCRIPTION_CHARS
 
 
 def _is_refusal(failure: RequestError) -> bool:

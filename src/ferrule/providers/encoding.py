@@ -28,7 +28,7 @@ from ferrule.core.records import Call, JsonObject, Reply, Setup, ToolChoice
 from ferrule.core.request import Request, ToolResult, ToolResults, UserMessage
 from ferrule.providers.body import Body
 from ferrule.providers.decoder import Decoder
-from ferrule.providers.downgrades import Downgrades
+from ferrule.providers.downgrades import Downgrades, with_short_descriptions
 from ferrule.providers.failures import RequestError
 from ferrule.providers.loading import Loader, as_offered, without_dispatcher
 from ferrule.providers.rendering import image_placeholder, is_blank, object_text
@@ -56,6 +56,7 @@ class _Variant(NamedTuple):
 
     stream: bool
     loose: bool
+    short_descriptions: bool
     loading: bool
     choice: ToolChoice
     only_tool: str | None
@@ -150,6 +151,7 @@ class Codec(ABC):
         variant = _Variant(
             stream=stream,
             loose="strictness" in history.downgrades.disabled,
+            short_descriptions="long descriptions" in history.downgrades.disabled,
             loading=history.loader is not None,
             choice=choice,
             only_tool=request.only_tool if choice == "required" else None,
@@ -231,6 +233,8 @@ class Codec(ABC):
         """The bytes before and after the messages."""
         self._check_tool_count(setup)
         offered = without_dispatcher(setup) if variant.loading else setup
+        if variant.short_descriptions:
+            offered = with_short_descriptions(offered)
         opening = self.opening(offered, variant.stream, variant.loose)
         choice = self.choice(opening, variant.choice, variant.only_tool) if setup.tools else {}
         fields = _merged(opening | choice, self.options.extra_body)

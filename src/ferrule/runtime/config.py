@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from ferrule.core.content import encodable
 from ferrule.core.model_steps import Limits
-from ferrule.core.records import Setup
+from ferrule.core.records import Record, Setup
 from ferrule.core.request import Model
 from ferrule.runtime.decisions import Approver
 from ferrule.runtime.ports import Observer
@@ -112,6 +112,10 @@ class AgentConfig:
 
 class NestingFunction:
     """The base of a tool's function that makes calls of its own, whose records are nested in its call's."""
+
+    def opening(self) -> Record | None:
+        """The first of those records, if it can be made before the function is entered."""
+        return None
 
 
 class AgentFunction(NestingFunction):

@@ -31,7 +31,7 @@ def pending_calls(
         call = held.state.call
         tool = find_tool(toolbox, held.transcript.agents, call.name) if toolbox else None
         description = tool.description if tool else description_in(held.transcript, call.name)
-        exception = exceptions.get(call.id) if exceptions and not held.callers else None
+        exception = exceptions.get(call.id) if exceptions and not held.transcript.agents else None
         pending.append(replace(as_tool_call(held.state, description, exception), id=held.id))
     return pending
 

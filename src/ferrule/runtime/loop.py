@@ -27,6 +27,7 @@ class Loop:
     keep_pace: Callable[[], Awaitable[None]] | None = None  # awaited before each step, for a stream's reader
     drains_on_cancel: Callable[[], bool] = lambda: False  # at a cancel, do started writes get to finish?
     is_a_run: bool = True  # a program is only a part of one
+    needs_flush: Callable[[], bool] = lambda: True  # asked before calls are launched or waited for
 
     async def run(self) -> None:
         """However this returns, no call that it launched is left running without a result."""
@@ -63,7 +64,7 @@ class Loop:
                 await self.keep_pace()
             runner.raise_any_crash()
             match next_step(transcript, runner.launched, time_limit.is_reached):
-                case Launch() | Wait() if not log.is_flushed:
+                case Launch() | Wait() if not log.is_flushed and self.needs_flush():
                     await log.flush()  # and then ask again, as calls may have ended meanwhile
                 case Ask():
                     await self.steps.ask(time_limit)

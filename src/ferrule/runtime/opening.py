@@ -75,7 +75,9 @@ def _require_what_it_had(run: RunState, overrides: Overrides) -> None:
             f"the run in conversation {name!r} was given deps, which are not stored: pass them again, "
             "as resume(deps=...) or on Temporal to the Worker"
         )
-    for state in run.recorder.transcript.open_calls:
+    open_calls = run.recorder.transcript.open_calls
+    programs = [state.inner for state in open_calls if state.inner and state.inner.program]
+    for state in (*open_calls, *(state for program in programs for state in program.open_calls)):
         tool = state.call.name
         if tool in overrides.extra_tools and tool not in run.config.toolbox.own:
             raise ValueError(

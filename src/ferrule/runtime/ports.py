@@ -16,7 +16,7 @@ from typing import Protocol
 
 from ferrule.core.calls import CallState
 from ferrule.core.events import ToolCall
-from ferrule.core.records import CallRecord, Record, Reply
+from ferrule.core.records import CallRecord, Nested, Record, Reply
 from ferrule.core.transcript import Transcript
 
 
@@ -162,6 +162,14 @@ class Recorded:
         """The call that the record is about, if it is about one of this agent's."""
         if isinstance(self.record, CallRecord):
             return self._describe(self.transcript.calls[self.record.call_id])
+        return None
+
+    @property
+    def in_program(self) -> "Recorded | None":
+        """The same event in the transcript of a program, if the record is a program's."""
+        record = self.record
+        if isinstance(record, Nested) and (inner := self.transcript.inner[record.call_id]).program:
+            return Recorded(self.conversation_id, inner, record.record, self._describe)
         return None
 
 

@@ -69,4 +69,4 @@ class Recorder:
         """The call as users see it."""
         tool = self._toolbox.by_name.get(state.call.name) if self._toolbox else None
         description = tool.description if tool else description_in(self.transcript, state.call.name)
-        return as_tool_call(state, description, self.exceptions.get(state.call.id))
+        return as_tool_call(state, description, self.exceptions.get(state.call.id), self.describe)

@@ -43,7 +43,7 @@ async def _with_few_tools(agent: AgentConfig, stored: Setup, prompt: Prompt) -> 
         names.append(prompt.only_tool)
     setup = replace(agent.setup, tools=toolbox.listing(names))
     if getattr(agent.model, "declares_deferred_tools", False):
-        deferred = (definition for name, definition in toolbox.definitions.items() if name not in names)
+        deferred = (toolbox.as_found(name) for name in toolbox.definitions if name not in names)
         setup = replace(setup, deferred=tuple(deferred))
     return setup
 

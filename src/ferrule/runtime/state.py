@@ -35,8 +35,8 @@ class RunState:
     planner: Planner | None = None
     is_plan_contended: Callable[[], bool] = lambda: False  # see `Guard.is_contended`
     read_whole: Callable[[], Awaitable[Transcript]] | None = None  # see `JournalLog.read_whole`
+    call_slots: Slots | None = None  # for `max_parallel`; made when first needed, unless it is given
     _guard: Guard | None = None
-    _call_slots: Slots | None = None
     _nesting_slots: Slots | None = None
 
     @property
@@ -48,21 +48,20 @@ class RunState:
             self._guard = Guard(self.recorder, self.config.toolbox, self.planner, self.is_plan_contended)
         return self._guard
 
-    def slots(self, is_nesting: bool) -> Slots | None:
+    def slots(self, is_nesting: bool) -> list[Slots]:
         """What holds a call to `max_parallel`, which counts the calls of programs and inner agents too.
 
         Those themselves are counted apart, at each depth, or they could take every slot from their own calls.
         """
-        if self.caller and not is_nesting:
-            return self.caller.slots(is_nesting)
         most = self.config.max_parallel
+        of_callers = self.caller.slots(is_nesting) if self.caller and not is_nesting else []
         if most is None:
-            return None
+            return of_callers
         if is_nesting:
             self._nesting_slots = self._nesting_slots or Slots(most)
-            return self._nesting_slots
-        self._call_slots = self._call_slots or Slots(most)
-        return self._call_slots
+            return [self._nesting_slots]
+        self.call_slots = self.call_slots or Slots(most)
+        return [self.call_slots, *of_callers]
 
     def for_program(self, state: CallState) -> "RunState":
         """For the program that this call runs. Its calls are as this run's own, but for their records."""
@@ -80,6 +79,7 @@ class RunState:
             emit=emit_progress if emit else None,
             caller=self,
             callers=(*self.callers, state.call.id),
+            call_slots=None,
             _nesting_slots=None,
         )
 
@@ -93,6 +93,7 @@ class RunState:
             config=replace(config, approve=approve, guard=config.guard or self.config.guard),
             recorder=Recorder(log, f"{outer.conversation_id}/{state.call.id}", observers, config.toolbox),
             emit=None,
+            call_slots=None,
             _nesting_slots=None,
             caller=self,
             callers=(*self.callers, state.call.id),
@@ -105,8 +106,15 @@ class RunState:
         if state.call.name in toolbox.builtins:
             stubs_for = toolbox.stubs.source if toolbox.programs else None
             deps = Surroundings(self.recorder.transcript, toolbox.search, self.read_whole, stubs_for)
-        has_shown = self.recorder.transcript.evidence.has_shown
-        return Context(deps, state.call.id, self.recorder.conversation_id, has_shown=has_shown, key=key)
+        transcript = self.recorder.transcript
+        return Context(
+            deps,
+            state.call.id,
+            self.recorder.conversation_id,
+            has_shown=transcript.evidence.has_shown,
+            key=key,
+            in_program=transcript.program is not None,
+        )
 
     def for_callback(self, context: Context) -> Context:
         """As the hook and `approve` get it: with the id of the whole conversation, at any depth."""

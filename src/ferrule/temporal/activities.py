@@ -34,6 +34,7 @@ from ferrule.runtime.recorder import Recorder, logger
 from ferrule.runtime.state import RunState
 from ferrule.runtime.steps import LocalSteps
 from ferrule.secrets import mask
+from ferrule.slots import Slots
 from ferrule.temporal import sizes, wire
 from ferrule.temporal.activity_log import ActivityLocks, ActivityLog
 from ferrule.temporal.call_job import has_concurrent_writer, heartbeat_seconds, run_call
@@ -55,6 +56,7 @@ class _Conversation:
     config: ConversationConfig
     transcripts: TranscriptCache = field(default_factory=TranscriptCache)
     deps: "asyncio.Future[Any] | None" = None
+    call_slots: Slots | None = None  # the workflow counts jobs, and one job's program or agent has many calls
 
 
 @dataclass
@@ -145,6 +147,9 @@ class Activities:
         )
         if kind == "call":
             run.is_plan_contended = partial(has_concurrent_writer, log, agent)
+            if agent.calls.max_parallel and conversation.call_slots is None:
+                conversation.call_slots = Slots(agent.calls.max_parallel)
+            run.call_slots = conversation.call_slots
         return _Work(job, config, agent, log, locks, LocalSteps(agent, run))
 
     async def _deps_of(self, conversation: _Conversation, conversation_id: str) -> Any:

@@ -29,6 +29,7 @@ _NOTE_CHARS = 1_000
 _MOST_NOTES = 50  # in one report
 _MOST_TEXT = 50_000  # characters of the model's text in one report, which may also hold its whole reply
 _STOPPED = "the run was stopped"
+_FULL = "this call has filled its workflow's history; do the rest in another, smaller one"
 
 
 @dataclass(eq=False)
@@ -58,6 +59,7 @@ class ActivityLog:
         self._notes: list[StreamNote] = []
         self._reporting = asyncio.Lock()
         self._is_leased = False
+        self._is_full = False
         self._has_store = has_store(activity.client())
 
     @property
@@ -92,7 +94,7 @@ class ActivityLog:
         # Once the workflow has the call's result, there is nothing left for it to refuse.
         is_complete = not self._unreported and isinstance(self.transcript.records[-1], Result)
         if not is_complete:
-            raise JournalError(_STOPPED)
+            raise JournalError(_FULL if self._is_full else _STOPPED)
 
     async def refresh(self) -> None:
         """A job works on the transcript as it was at the job's position."""
@@ -139,6 +141,7 @@ class ActivityLog:
                     self.is_refused = True
                 if receipt is None:
                     return
+                self._is_full = self._is_full or receipt.is_full
                 del self._unreported[: len(page)]
                 self._reported += len(page)
                 if receipt.allowance is not None:

@@ -103,7 +103,7 @@ class Jobs:
         if call is None:
             return Receipt(may_start=False)
         may_start = call.on_report(report) and not self.log.is_nearly_full
-        return Receipt(may_start, self.renew_allowance(call))
+        return Receipt(may_start, self.renew_allowance(call), self.log.is_nearly_full)
 
     def renew_allowance(self, call: CallJob) -> int:
         """Give a call its share of the bytes that are free, and that no other call has been allowed.

@@ -92,11 +92,11 @@ class RemoteCall:
         self._on_end(self, None if task.cancelled() else task.exception())
 
     async def _run(self) -> None:
-        state, began = self.state, workflow.time()
+        state = self.state
         attempts = self._jobs.log.worker.most_losses
         async with self._jobs.slots:
             for _ in range(attempts):
-                waited = 0.0
+                began, waited = workflow.time(), 0.0
                 if state.locks:
                     await self._wait_for_locks()
                     waited = workflow.time() - began
@@ -108,7 +108,6 @@ class RemoteCall:
                     await self._recover()
                 if self._is_draining or not self._may_start:
                     return
-                began = workflow.time()
             reason = f"{LOST.format(times=attempts)}."
             self._recorder.record(not_run_result(self._transcript, state, reason, "error"))
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from ferrule.core.records import Nested, Record, Result
+from ferrule.core.records import Checked, Nested, Opened, Record, Result
 from ferrule.journal import codec
 from ferrule.temporal.wire import HistorySize
 
@@ -60,9 +60,10 @@ def fitted(record: Record, room: int, has_store: bool = False, allowance: int | 
     inner = fitted(record.record, room, has_store, allowance)
     if not isinstance(inner, Result | Nested):
         size = size_of(inner)
-        require_fit("an inner agent's reply", size, has_store)
+        what = "a call" if isinstance(inner, Opened | Checked) else "an inner agent's reply"
+        require_fit(what, size, has_store)
         if allowance is not None and size > max(SMALL, allowance):
-            raise ValueError(f"an inner agent's reply takes {size:,} bytes, and the conversation is too full")
+            raise ValueError(f"{what} takes {size:,} bytes, and the conversation is too full")
     return Nested(record.call_id, inner)
 
 

@@ -210,6 +210,7 @@ class Receipt:
 
     may_start: bool  # whether the job may start what it has reported
     allowance: int | None = None  # the most bytes that it may add before its next receipt
+    is_full: bool = False  # nothing may start because the history has no more room
 
 
 @dataclass

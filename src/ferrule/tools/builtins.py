@@ -14,6 +14,7 @@ from ferrule.core.records import Definition
 from ferrule.core.transcript import Transcript
 from ferrule.errors import ToolError
 from ferrule.tools.context import Context
+from ferrule.tools.run_code import with_stub
 from ferrule.tools.tool import Tool, tool
 
 FOUND = 5
@@ -100,8 +101,9 @@ def search_tools(ctx: Context[Surroundings], query: str) -> Passage:
         {"name": each.name, "description": each.description, "parameters": each.schema} for each in found
     ]
     text = f"Use these through call_tool:\n{to_json(listed).decode()}"
-    if ctx.deps.stubs_for:
-        text += f"\nOr in run_code:\n{ctx.deps.stubs_for([each.name for each in found])}"
+    if stubs_for := ctx.deps.stubs_for:
+        text += f"\nOr in run_code:\n{stubs_for([each.name for each in found])}"
+        found = tuple(with_stub(each, stubs_for([each.name])) for each in found)
     return Passage(text, ctx.call_id, found=found)
 
 

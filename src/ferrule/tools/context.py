@@ -26,6 +26,7 @@ class Context(Generic[T]):
     has_shown: Callable[[str], bool] = field(default=lambda link: False, repr=False)  # for `allow` rules
     caller: Any = field(default=None, repr=False)  # ferrule's own, for an agent that runs as a tool
     key: str = field(default="", repr=False)  # the recorded `idempotency_key`
+    in_program: bool = field(default=False, repr=False)  # the result goes to a program, and not to a model
 
     @property
     def idempotency_key(self) -> str:

@@ -38,6 +38,20 @@ def read_definition(definition: Mapping[str, Any]) -> Definition:
     return Definition(name, description, schema)
 
 
+def read_output_schema(definition: Mapping[str, Any]) -> JsonObject | None:
+    """An MCP definition's `outputSchema`. Running does not depend on it, so a broken one is passed over."""
+    given = definition.get("outputSchema")
+    if not isinstance(given, Mapping):
+        return None
+    try:
+        schema: JsonObject = json.loads(json.dumps(given, allow_nan=False))
+        for node in subschemas(schema):
+            _from_openapi(node)
+    except (TypeError, ValueError, AttributeError, RecursionError):
+        return None
+    return schema
+
+
 def closed(schema: JsonObject) -> JsonObject:
     """A copy in which objects that list their keys, and say nothing of others, refuse others.
 

@@ -15,7 +15,7 @@ from ferrule.tools.results import Fields
 from ferrule.tools.tool import Tool
 
 _LAZY = (abc.Iterator, abc.Generator, abc.AsyncIterator, abc.AsyncIterable, abc.AsyncGenerator)
-_MOST_DEPTH = 20
+_MOST_REFERENCES = 2
 
 
 class _Generator(GenerateJsonSchema):
@@ -33,14 +33,16 @@ class _Generator(GenerateJsonSchema):
 
 
 def result_schema(tool: Tool) -> JsonObject:
-    """From the tool's return hint, less what `fields` leaves out. It is empty where nothing is known."""
-    hint = tool.signature.returns if tool.signature else return_hint(tool.function, {})
-    schema = _schema_of(hint)
+    """From its definition or its return hint, less what `fields` leaves out. Empty where nothing is known."""
+    schema = tool.output_schema
+    if schema is None:
+        schema = _schema_of(tool.signature.returns if tool.signature else return_hint(tool.function, {}))
     if tool.fields is None:
         return schema
     if schema.get("type") == "string":  # it is read as JSON
         return {}
-    return _kept(schema, tool.fields, schema, 0) | {"$defs": schema.get("$defs", {})}
+    definitions = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
+    return _kept(schema, tool.fields, schema, frozenset()) | definitions
 
 
 def _schema_of(hint: Any) -> JsonObject:
@@ -59,21 +61,26 @@ def _schema_of(hint: Any) -> JsonObject:
     return schema | {"$defs": wrapped["$defs"]} if "$defs" in wrapped else schema
 
 
-def _kept(schema: Any, fields: Fields | None, root: JsonObject, depth: int) -> JsonObject:
-    if not isinstance(schema, dict) or depth > _MOST_DEPTH:
+def _kept(schema: Any, fields: Fields | None, root: JsonObject, followed: frozenset[str]) -> JsonObject:
+    """`followed` has the references that led here since the last field, which a recursive list repeats."""
+    if not isinstance(schema, dict):
         return {}
     if fields is None:
         return schema
-    if "$ref" in schema:
-        return _kept(resolve(root, schema["$ref"]), fields, root, depth + 1)
-    kept = dict(schema)
-    if "anyOf" in schema:
-        kept["anyOf"] = [_kept(option, fields, root, depth + 1) for option in schema["anyOf"]]
+    if isinstance(reference := schema.get("$ref"), str):
+        if reference in followed or len(followed) > _MOST_REFERENCES:
+            return {}
+        return _kept(resolve(root, reference), fields, root, followed | {reference})
+    kept = {"type": schema["type"]} if "type" in schema else {}
+    if isinstance(options := schema.get("anyOf") or schema.get("oneOf"), list):
+        kept["anyOf"] = [_kept(option, fields, root, followed) for option in options]
     if "items" in schema:
-        kept["items"] = _kept(schema["items"], fields, root, depth + 1)
-    if "properties" in schema:
-        listed = schema["properties"].items()
+        kept["items"] = _kept(schema["items"], fields, root, followed)
+    if isinstance(listed := schema.get("properties"), dict):
+        kept["required"] = schema.get("required", [])
         kept["properties"] = {
-            name: _kept(inner, fields[name], root, depth + 1) for name, inner in listed if name in fields
+            name: _kept(inner, fields[name], root, frozenset())
+            for name, inner in listed.items()
+            if name in fields
         }
     return kept

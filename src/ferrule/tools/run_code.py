@@ -1,6 +1,8 @@
 """The tool `run_code` as the model sees it, and the limits on a program. `runtime/programs` runs it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+
+from ferrule.core.records import Definition
 
 RUN_CODE = "run_code"
 
@@ -53,3 +55,8 @@ def description(limits: ProgramLimits, stubs: str, searching: bool) -> str:
     """With the `stubs` of the tools that the model is shown."""
     text = _DESCRIPTION.format(calls=limits.calls, seconds=limits.seconds)
     return "\n\n".join(filter(None, (text, stubs, _FOUND_LATER if searching else "")))
+
+
+def with_stub(definition: Definition, stub: str) -> Definition:
+    """The definition of a tool whose stub is not in the description of `run_code`."""
+    return replace(definition, description=f"{definition.description}\n\nIn {RUN_CODE}:\n{stub}".strip())

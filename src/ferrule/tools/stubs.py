@@ -18,8 +18,14 @@ EARLIER_RESULT = "earlier_result"
 IMPORTS = "from typing import Any, Literal, NotRequired, TypedDict"
 
 _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
-_RESERVED = {*_SCALARS.values(), "list", "dict", "Any", "Literal", "NotRequired", "TypedDict", "asyncio"}
+_IN_HINTS = {*_SCALARS.values(), "list", "dict", "Any", "Literal", "NotRequired", "TypedDict"}
+# What a program may need under its usual name. The list is fixed, as a replay must find the same functions.
+_IN_PROGRAMS = """abs all any asyncio bytes chr divmod enumerate filter frozenset getattr hasattr isinstance
+iter len map max min next ord pow print range repr reversed round set sorted sum tuple type zip json math re
+datetime Exception IndexError KeyError RuntimeError TypeError ValueError"""
+_RESERVED = {*_IN_HINTS, *_IN_PROGRAMS.split(), EARLIER_RESULT}
 _MOST_DEPTH = 12
+_MOST_HINTS = 2_000  # for one schema, whose references may multiply
 _COMMENT_CHARS = 120
 
 
@@ -38,10 +44,10 @@ class Stubs:
     """Those of one toolbox. A name means the same in any part of them that is shown."""
 
     def __init__(self, tools: Iterable[Tool]) -> None:
-        tools = sorted(tools, key=lambda tool: not tool.name.isidentifier())  # those keep their names
+        tools = sorted(tools, key=lambda tool: not _keeps_its_name(tool.name, _RESERVED))
         self.by_name: dict[str, Stub] = {}
         for tool in tools:
-            name = _identifier(tool.name, {*_RESERVED, EARLIER_RESULT}, self.by_name)
+            name = function_name(tool.name, self.by_name)
             self.by_name[name] = Stub(tool.name, name)
         self.by_tool = {stub.tool: stub for stub in self.by_name.values()}
         self._classes: dict[str, Any] = {}  # by name, the schemas that each was made from
@@ -65,15 +71,15 @@ class Stubs:
         schema, hints = tool.schema, _Hints(self, stub, tool.schema)
         names: dict[str, None] = {}
         parameters = []
-        for given in sorted(tool.parameters, key=lambda each: not each.isidentifier()):
+        for given in sorted(tool.parameters, key=lambda each: not _keeps_its_name(each)):
             name = _identifier(given, (), names)
             names[name] = None
             if name != given:
                 stub.parameters[name] = given
-            default = "" if given in schema.get("required", ()) else " = ..."
+            default = "" if given in _required(schema) else " = ..."
             parameters.append(f"{name}: {hints.of(tool.parameters[given], _capitalised(given))}{default}")
         listed = ["*", *parameters] if parameters else []
-        if _takes_other_keys(schema):
+        if _takes_other_keys(schema) or "properties" not in schema:
             listed.append(f"**{_identifier('others', (), names)}: Any")
         returned = result_schema(tool)
         returns = _Hints(self, stub, returned).of(returned, f"{_capitalised(stub.name)}Result")
@@ -87,28 +93,32 @@ class _Hints:
         self._stubs = stubs
         self._stub = stub
         self._root = root
+        self._hints_left = _MOST_HINTS
 
     def of(self, schema: Any, name: str, depth: int = 0) -> str:
         """`name` is for the schema's class, if it needs one and has no name of its own."""
-        if not isinstance(schema, dict) or depth > _MOST_DEPTH:
+        self._hints_left -= 1
+        if not isinstance(schema, dict) or depth > _MOST_DEPTH or self._hints_left < 0:
             return "Any"
         if isinstance(reference := schema.get("$ref"), str):
             return self.of(resolve(self._root, reference), reference.rpartition("/")[2], depth + 1)
         values = [schema["const"]] if "const" in schema else schema.get("enum")
-        if values and all(value is None or isinstance(value, str | int) for value in values):
+        if values and isinstance(values, list) and all(isinstance(each, str | int | None) for each in values):
             return f"Literal[{', '.join(map(repr, values))}]"
         options = schema.get("anyOf") or schema.get("oneOf")
-        if options and "properties" not in schema:
+        if isinstance(options, list) and "properties" not in schema:
             return _union(self.of(option, name, depth + 1) for option in options)
-        return _union(self._of_type(kind, schema, name, depth + 1) for kind in declared_types(schema))
+        return _union(self._of_type(str(kind), schema, name, depth + 1) for kind in declared_types(schema))
 
     def _of_type(self, kind: str, schema: JsonObject, name: str, depth: int) -> str:
         if kind == "array":
-            return f"list[{self.of(schema.get('items'), name, depth)}]"
+            items = None if "prefixItems" in schema else schema.get("items")
+            return f"list[{self.of(items, name, depth)}]"
         if kind != "object":
             return _SCALARS.get(kind, "Any")
-        if not schema.get("properties"):
-            return f"dict[str, {self.of(schema.get('additionalProperties'), name, depth)}]"
+        if not (schema.get("properties") and isinstance(schema["properties"], dict)):
+            values = None if "patternProperties" in schema else schema.get("additionalProperties")
+            return f"dict[str, {self.of(values, name, depth)}]"
         if _takes_other_keys(schema):
             return "dict[str, Any]"
         return self._class_for(schema, name, depth)
@@ -122,8 +132,10 @@ class _Hints:
         hints = {}
         for key, inner in schema["properties"].items():
             hint = self.of(inner, _capitalised(key), depth)
-            hints[key] = hint if key in schema.get("required", ()) else f"NotRequired[{hint}]"
-        if all(key == _identifier(key, (), ()) for key in hints):
+            hints[key] = hint if key in _required(schema) else f"NotRequired[{hint}]"
+        # In a class, a field would hide a type of the same name from the other fields.
+        types = set(re.findall(r"\w+", " ".join(hints.values())))
+        if all(_keeps_its_name(key, types & {*_IN_HINTS, *classes}) for key in hints):
             lines = (f"    {key}: {hint}{_comment(schema['properties'][key])}" for key, hint in hints.items())
             classes[name] = "\n".join([f"class {name}(TypedDict):", *lines])
         else:
@@ -140,11 +152,23 @@ class _Hints:
                 if isinstance(reference := node.get("$ref"), str) and reference not in reached:
                     reached[reference] = resolve(self._root, reference)
                     waiting.append(reached[reference])
-        return schema["properties"], schema.get("required", []), reached
+        return schema["properties"], _required(schema), reached
+
+
+def function_name(tool: str, taken: Container[str] = ()) -> str:
+    """The name of a tool's function in a program."""
+    return _identifier(tool, _RESERVED, taken)
+
+
+def _required(schema: JsonObject) -> list[str]:
+    given = schema.get("required")
+    return [name for name in given if isinstance(name, str)] if isinstance(given, list) else []
 
 
 def _takes_other_keys(schema: JsonObject) -> bool:
     if schema.get("additionalProperties", False) is not False:
+        return True
+    if not set(_required(schema)).issubset(schema.get("properties", ())):
         return True
     return any(keyword in schema for keyword in ("patternProperties", "allOf", "anyOf", "oneOf", "$ref"))
 
@@ -166,10 +190,16 @@ def _capitalised(name: str) -> str:
     return "".join(word[:1].upper() + word[1:] for word in re.split(r"[\W_]+", name))
 
 
+def _keeps_its_name(name: str, reserved: Container[str] = ()) -> bool:
+    return name == _identifier(name, reserved, ())
+
+
 def _identifier(name: str, reserved: Container[str], taken: Container[str]) -> str:
     name = re.sub(r"\W", "_", name, flags=re.ASCII)
     if not name or name[0].isdigit():
         name = f"_{name}"
+    if name.startswith("__"):  # such names are Python's own, and the sandbox's
+        name = f"x{name}"
     while keyword.iskeyword(name) or name in reserved or name in taken:
         name += "_"
     return name

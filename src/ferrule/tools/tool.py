@@ -24,7 +24,7 @@ from ferrule.core.records import Definition, Effect, JsonObject
 from ferrule.json_schema import subschemas
 from ferrule.slots import Slots
 from ferrule.tools.context import Context
-from ferrule.tools.definitions import closed, read_definition
+from ferrule.tools.definitions import closed, read_definition, read_output_schema
 from ferrule.tools.hints import return_hint
 from ferrule.tools.injection import ContextInjector
 from ferrule.tools.locks import LockTemplate
@@ -78,6 +78,7 @@ class Tool(Generic[P, R]):
         self.name = options.get("name", legal_name(source.name))
         self.description = options.get("description", source.description)
         self.schema = source.schema
+        self.output_schema: JsonObject | None = None  # of its results, if a JSON definition gives one
         self._injector = None if self.signature else ContextInjector(function)
         self.is_async = _is_async(function)
         trusted = options.get("trusted", False)
@@ -166,11 +167,14 @@ class Tool(Generic[P, R]):
         """
         if not callable(handler):
             raise TypeError(f"the handler must be callable, not {type(handler).__name__}")
-        return Tool(handler, effect, read_definition(definition), options)
+        made = Tool(handler, effect, read_definition(definition), options)
+        made.output_schema = read_output_schema(definition)
+        return made
 
     def replace(self, *, effect: Effect | None = None, **options: Unpack[Options]) -> "Tool[P, R]":
         """A copy with other options."""
         other = Tool(self.function, effect or self.effect, self._source, self.options | options)
+        other.output_schema = self.output_schema
         if "concurrency" not in options:  # the calls of both reach the same thing
             other.slots = self.slots
         return other

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ferrule.core.records import Definition
 from ferrule.core.tokens import definition_tokens
 from ferrule.tools.builtins import builtins
-from ferrule.tools.run_code import RUN_CODE, ProgramLimits, description
+from ferrule.tools.run_code import RUN_CODE, ProgramLimits, description, with_stub
 from ferrule.tools.tool import Tool, refuse_undeclared
 from ferrule.tools.validation import nearest
 
@@ -72,6 +72,11 @@ class Toolbox:
     def search(self, query: str, most: int) -> list[Tool]:
         """The tools that best fit the query, the best first."""
         return self.index.search(query, most)
+
+    def as_found(self, name: str) -> Definition:
+        """For a provider that loads found tools itself, and shows the model only their definitions."""
+        definition = self.definitions[name]
+        return with_stub(definition, self.stubs.source([name])) if self.programs else definition
 
     @property
     def builtin_listing(self) -> tuple[Definition, ...]:

@@ -25,6 +25,7 @@ from ferrule.core.records import JsonObject, Prompt, Result, Setup
 from ferrule.json_values import KeyPath, leaves, nesting_depth
 
 _MAX_JSON_DEPTH = 200
+_READ_RESULT = "read_result"
 
 Place = tuple[int | str, ...]  # the keys and list positions that lead to a value in a result
 
@@ -305,6 +306,8 @@ class Evidence:
 
     def _index_links(self, reading: Reading) -> None:
         if reading.state.inner:  # an inner agent or a program can make up a link, as the model can
+            return
+        if reading.tool == _READ_RESULT:  # which may be showing just such a link again
             return
         # A page may well link to a part of its own address, which the model did not make up.
         known_links, made_up = [], []

@@ -6,7 +6,7 @@ The steps, from the outside in:
    all that follows.
 2. The hook is entered, if there is one, and calls `proceed`.
 3. The checker gives the values to run with. It may find that the call must now be held or refused.
-4. The call takes its locks.
+4. The call takes its locks. If that is slow, it lets other calls have its turn meanwhile.
 5. `Started` is recorded. For a write it is also flushed, so that a crash cannot hide it.
 6. The function is entered, and again after a passing failure if it is idempotent.
 
@@ -28,10 +28,10 @@ from ferrule.core.aborted_results import aborted_result, not_run_result
 from ferrule.core.calls import CallState
 from ferrule.core.content import encodable
 from ferrule.core.events import CallProgress, copy_of_json
-from ferrule.core.records import Interrupted, JsonObject, Result, Started
+from ferrule.core.records import Interrupted, JsonObject, Nested, Result, Started
 from ferrule.errors import JournalError, ToolError
 from ferrule.runtime import shutdown
-from ferrule.runtime.calls.caps import take_slots
+from ferrule.runtime.calls.caps import CallSlots
 from ferrule.runtime.calls.checker import Checker
 from ferrule.runtime.calls.claims import Claim
 from ferrule.runtime.calls.results import ResultWriter
@@ -40,13 +40,13 @@ from ferrule.runtime.config import NestingFunction
 from ferrule.runtime.ports import OnEnd
 from ferrule.runtime.recorder import logger
 from ferrule.runtime.state import RunState
-from ferrule.slots import Slots
 from ferrule.threads import in_thread
 from ferrule.tools.failures import is_retryable, may_have_taken_effect
 from ferrule.tools.injection import Callback
 from ferrule.tools.lazy import read_lazy_parts, read_lazy_parts_async
 
 RETRY_WAITS = (0.2, 0.8)  # seconds before the second and the third attempt
+_LOCK_PATIENCE_SECONDS = 0.1
 
 
 class StartAborted(BaseException):
@@ -85,7 +85,8 @@ class Execution:
         self._began = time.perf_counter()
         self._deadline = math.inf
         self._is_entered = False
-        self._slots: list[Slots] = []
+        self._slots: CallSlots | None = None
+        self._timer: asyncio.TimerHandle | None = None
         if run.emit:
             self._context.on_progress = self._on_progress
         self.task = self._loop.create_task(self._run_to_end(waited))
@@ -139,13 +140,12 @@ class Execution:
             self._context.caller = Caller(self._run, state)
         elif state.interruptions and state.writes:
             self._results.may_have_taken_effect = True
-        timer = None
+        self._slots = CallSlots((tool.slots, *self._run.slots(is_nesting)))
         try:
-            await take_slots(self._slots, tool.slots, self._run.slots(is_nesting))
-            timer = self._start_timer(tool.timeout, waited)
-            if (
-                config.hook is None or tool.name in config.toolbox.builtins
-            ):  # the hook is for the user's tools
+            await self._slots.take()
+            if tool.timeout is not None:
+                self._start_timer(tool.timeout - waited)
+            if config.hook is None or tool.name in config.toolbox.builtins:  # it is for the user's tools
                 value = await self._call()
             else:
                 value = await self._call_through(config.hook)
@@ -157,20 +157,19 @@ class Execution:
                 raise  # not the tool's own: Python is closing this coroutine
             return self._results.failure(error, self._seconds)
         finally:
-            if timer:
-                timer.cancel()
+            if self._timer:
+                self._timer.cancel()
 
     def _give_back_slots(self) -> None:
-        while self._slots:
-            self._slots.pop().give_back()
+        if self._slots:
+            self._slots.give_back()
 
-    def _start_timer(self, timeout: float | None, waited: float) -> asyncio.TimerHandle | None:
-        if timeout is None:
-            return None
-        self._deadline = time.monotonic() + timeout - waited
-        return self._loop.call_later(timeout - waited, self._time_out, timeout)
+    def _start_timer(self, seconds_left: float) -> None:
+        self._deadline = time.monotonic() + seconds_left
+        self._timer = self._loop.call_later(seconds_left, self._time_out)
 
-    def _time_out(self, seconds: float) -> None:
+    def _time_out(self) -> None:
+        seconds = self._tool.timeout
         self.abort(f"the call timed out after {seconds:g} s", messages.BUSY.format(seconds=seconds))
 
     @property
@@ -248,13 +247,13 @@ class Execution:
         self._require_ready()
         try:
             if state.locks:
-                self._claim = Claim(state.locks, exclusive=state.writes)
-                await self._claim.acquire(self._run.locks, (*self._run.callers, state.call.id))
+                await self._take_locks()
             if self._is_own_write:
                 label = f"{state.call.name} (call {state.call.id} of {self._recorder.conversation_id})"
                 self._write = await shutdown.begin_write(label, self._context, self._deadline)
             self._require_ready()
             self._recorder.record(Started(state.call.id))
+            self._begin_nested_records()
             if state.writes and not log.is_flushed:
                 await log.flush()
         except JournalError as error:
@@ -263,6 +262,31 @@ class Execution:
             raise StartAborted from error
         if state.result:  # it was aborted during the flush, and a hook kept the cancel from reaching here
             raise StartAborted
+
+    async def _take_locks(self) -> None:
+        """Whoever has the locks may need this call's slots before it can give them back."""
+        state, slots = self.state, self._slots
+        assert slots is not None
+        self._claim = Claim(state.locks, exclusive=state.writes)
+        patience = self._loop.call_later(_LOCK_PATIENCE_SECONDS, slots.give_back)
+        try:
+            await self._claim.acquire(self._run.locks, (*self._run.callers, state.call.id))
+        finally:
+            patience.cancel()
+        if slots.are_taken:
+            return
+        seconds_left = self._deadline - time.monotonic()
+        if self._timer:
+            self._timer.cancel()
+        await slots.take()
+        if self._timer:
+            self._start_timer(seconds_left)
+
+    def _begin_nested_records(self) -> None:
+        """They are saved with `Started`, or a crash in between would look like a write of unknown outcome."""
+        function, state = self._tool.function, self.state
+        if state.inner is None and isinstance(function, NestingFunction) and (first := function.opening()):
+            self._recorder.record(Nested(state.call.id, first))
 
     def _require_ready(self) -> None:
         turn = self._recorder.transcript.turn

@@ -39,7 +39,7 @@ class ResultWriter:
             return self._page_of(value)
         try:
             text, images = encode_result(value, self.tool.fields)
-            is_json = not isinstance(value, str | bytes | Image) or _was_parsed(value, text, self.tool)
+            is_json = _is_json(value, text, self.tool)
             outside = self._is_outside(value, text, is_json) or (bool(images) and not self.tool.trusted)
         except Exception as error:
             self.run.note_exception(self.state, "encoding the result", error)
@@ -114,8 +114,10 @@ class ResultWriter:
         )
 
 
-def _was_parsed(value: str | bytes | Image, text: str, tool: Tool) -> bool:
+def _is_json(value: Any, text: str, tool: Tool) -> bool:
     """A tool with `fields` says that its text is JSON, and the encoder has then read it as such."""
+    if not isinstance(value, str | bytes | Image) or (isinstance(value, bytes) and not tool.fields):
+        return True
     if not tool.fields or isinstance(value, Image) or text[:1] not in ("{", "["):
         return False
     try:

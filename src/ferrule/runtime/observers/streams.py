@@ -1,8 +1,9 @@
 """Turns records into the events of a stream."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
-from ferrule.core.events import CallEnd, CallProgress, CallStart, Event, ToolCall, in_program
+from ferrule.core.events import CallEnd, CallProgress, CallStart, Event, ToolCall
 from ferrule.core.records import Nested, Result, Started
 from ferrule.runtime.ports import Recorded, RunEvent
 
@@ -16,22 +17,22 @@ class StreamObserver:
 
     def notify(self, event: RunEvent) -> None:
         """See `Observer.notify`."""
-        if not isinstance(event, Recorded):
-            return
+        if isinstance(event, Recorded):
+            self._report(event)
+
+    def _report(self, event: Recorded, prefix: str = "") -> None:
+        """The ids of a program's calls begin with that of the program."""
         match event.record:
-            case Started() if call := event.call:
+            case Started() | Result() if call := event.call:
+                call = replace(call, id=prefix + call.id) if prefix else call
                 self._start_once(call)
-            case Result() if call := event.call:
-                self._start_once(call)
-                self._put(CallEnd(call))
-            case Nested(call_id, Started() | Result() as record) if event.transcript.inner[call_id].program:
-                call = in_program(call_id, event.transcript.inner[call_id].calls[record.call_id])
-                self._start_once(call)
-                if isinstance(record, Result):
+                if isinstance(event.record, Result):
                     self._put(CallEnd(call))
+            case Nested(call_id) if inner := event.in_program:
+                self._report(inner, f"{call_id}/")
             case Nested(call_id, Result() as result):
                 name = event.transcript.inner[call_id].calls[result.call_id].call.name
-                self._put(CallProgress(call_id, f"{name}: {result.outcome}"))
+                self._put(CallProgress(prefix + call_id, f"{name}: {result.outcome}"))
 
     def _start_once(self, call: ToolCall) -> None:
         if call.id not in self._started:

@@ -6,14 +6,16 @@ Every method blocks, so it belongs on a thread. Monty's own async classes can ab
 import atexit
 import os
 import re
+import signal
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 import pydantic_monty as monty
+from pydantic_core import from_json
 
 from ferrule.core.records import Program
 from ferrule.runtime.programs.values import Encoder, TooLarge
@@ -24,13 +26,25 @@ _WAIT_FOR_A_WORKER_SECONDS = 120
 _MOST_PROBLEMS = 10
 _LINE_CHARS = 200
 
-_HOST = "__ferrule_call"
 # A function of the host runs when it is called. Within a coroutine it runs only if awaited, as in Python.
-_WRAPPER = "async def {name}(**arguments):\n    return await " + _HOST + "({name!r}, arguments)\n"
-_PROGRAM_FILE = "<python-input-1>"  # the wrappers are the first input
+_PRELUDE = """\
+__unawaited = {{}}
+async def __call(name, arguments):
+    __unawaited[name] -= 1
+    return await {host}(name, arguments)
+"""
+_WRAPPER = """\
+def {name}(**arguments):
+    __unawaited[{name!r}] = __unawaited.get({name!r}, 0) + 1
+    return __call({name!r}, arguments)
+"""
+_PROGRAM_FILE = "<python-input-1>"  # the prelude is the first input
+_HARMLESS_WARNING = re.compile(r"program\.py:\d+:\d+: warning\[(?!unused-awaitable)")
 
-_pools: dict[int, monty.Monty] = {}  # by process id, since a forked child needs its own
+_pools: dict[int, monty.Monty] = {}  # by the id of the process that made it
+_with_a_worker: "set[Sandbox]" = set()
 _mutex = threading.Lock()
+_FORKED = "Programs cannot run in a process that was forked from one which had run any. Use 'spawn'."
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,66 +56,98 @@ class Wanted:
 
 
 @dataclass(frozen=True, slots=True)
+class Answer:
+    """What such a call gives. An "error" is raised in the program."""
+
+    text: str
+    kind: Literal["text", "json", "error"]
+
+
+@dataclass(frozen=True, slots=True)
 class Finished:
     """The program has ended: with its last expression as `value`, or with a `failure`."""
 
     printed: str
     value: Any = None
     failure: str = ""
+    never_ran: tuple[str, ...] = ()  # the functions of calls that it began, and did not wait for
 
 
 class Sandbox:
     """`start` and `resume` each give the calls that the program now waits for, in order, or its end."""
 
     def __init__(self, code: str, program: Program, limits: ProgramLimits) -> None:
-        self._code = code
+        self._code = re.sub(r"\r\n?", "\n", code)  # as Python reads it
+        self._host = f"__host_{os.urandom(8).hex()}"  # so that only the wrappers can call it
+        self._functions: Collection[str] = ()
         self._program = program
         self._limits = limits
         self._printed = monty.CollectString(limits.output)
         self._arguments = Encoder(limits.memory // 4)
         self._calls = 0
         self._waiting: monty.FutureSnapshot | None = None
-        self._session = ExitStack()
+        self._session: monty.MontySession | None = None
+        self._worker_pid: int | None = None
+        self._cleanup = ExitStack()
         self._is_closed = False
         self._mutex = threading.Lock()  # after a cancel, `close` may come while the program still computes
 
-    def start(self, functions: Iterable[str], stubs: str | None) -> list[Wanted] | Finished:
-        """With `stubs`, the program is type-checked first."""
+    def start(
+        self, functions: Collection[str], classes: Iterable[str], stubs: str | None
+    ) -> list[Wanted] | Finished:
+        """`classes` are the stubs' TypedDicts. With `stubs`, the program is type-checked first."""
+        self._functions = functions
+        prelude = [_PRELUDE.format(host=self._host), *(_WRAPPER.format(name=each) for each in functions)]
+        prelude += (f"{name} = dict\n" for name in classes)
+        if _pools and os.getpid() not in _pools:  # Monty's threads are gone, and it would wait for ever
+            return self._failed(_FORKED)
         with self._mutex:
             if self._is_closed:
                 return self._failed("It was stopped.")
             try:
-                session = self._session.enter_context(self._checkout(stubs))
+                session = self._session = self._cleanup.enter_context(self._checkout(stubs))
             except TimeoutError:
-                return self._failed("Nothing ran: too many programs are running. Try again later.")
+                return self._failed("Too many programs are running. Try again later.")
+            self._worker_pid = session.worker_pid
+            _with_a_worker.add(self)
+            if self._is_closed:  # while it waited for the worker
+                return self._failed("It was stopped.")
             try:
-                session.feed_run(
-                    "".join(_WRAPPER.format(name=each) for each in functions), skip_type_check=True
-                )
-                return self._run_on(session.feed_start(self._code, print_callback=self._printed))
+                session.feed_run("".join(prelude), skip_type_check=True)
+                return self._run_on(self._feed(session))
             except monty.MontyError as error:
                 return self._failed(self._explain(error))
 
-    def resume(self, answers: list[Any]) -> list[Wanted] | Finished:
-        """One answer for each call that was wanted. An exception among them is raised in the program."""
+    def resume(self, answers: list[Answer]) -> list[Wanted] | Finished:
+        """One answer for each call that was wanted."""
         with self._mutex:
             if self._is_closed or self._waiting is None:
                 return self._failed("It was stopped.")
-            results: dict[int, Any] = {
-                call_id: {"exception" if isinstance(answer, Exception) else "return_value": answer}
-                for call_id, answer in zip(sorted(self._waiting.pending_call_ids), answers, strict=True)
-            }
+            most = self._limits.memory // 4  # they are decoded outside the sandbox and its limit
+            if sum(len(answer.text) for answer in answers) > most:
+                return self._failed(f"The results that it waited for at once passed {most:,} characters.")
+            call_ids = sorted(self._waiting.pending_call_ids)
+            results = dict(zip(call_ids, map(_as_result, answers), strict=True))
             try:
                 return self._run_on(self._waiting.resume(results))
             except monty.MontyError as error:
                 return self._failed(self._explain(error))
 
+    @property
+    def is_computing(self) -> bool:
+        """Whether another thread is in `start` or `resume`."""
+        return self._mutex.locked()
+
     def close(self) -> None:
-        """Give the worker back."""
+        """Give the worker back, or kill it if the program still computes."""
+        self._is_closed = True
+        if self.is_computing and self._worker_pid:
+            with suppress(OSError):
+                os.kill(self._worker_pid, getattr(signal, "SIGKILL", signal.SIGTERM))
         with self._mutex, suppress(monty.MontyError):
-            self._is_closed = True
-            self._waiting = None
-            self._session.close()
+            _with_a_worker.discard(self)
+            self._waiting = self._worker_pid = None
+            self._cleanup.close()
 
     def _checkout(self, stubs: str | None) -> monty.MontySession:
         limits = self._limits
@@ -113,8 +159,8 @@ class Sandbox:
             limits={
                 "max_feed_duration_secs": limits.seconds,
                 "max_memory": limits.memory,
-                "max_suspensions": 3 * limits.calls
-                + 1_000,  # a call takes two, and the limit on calls comes first
+                # A call takes two, and the limit on calls is to come first.
+                "max_suspensions": 3 * limits.calls + 1_000,
             },
             os_policy={
                 "datetime": datetime.fromtimestamp(self._program.clock, UTC),
@@ -123,11 +169,20 @@ class Sandbox:
             },
         )
 
+    def _feed(self, session: monty.MontySession) -> monty.SyncSnapshot:
+        """Monty refuses a program for a mere warning, such as that a function is deprecated."""
+        try:
+            return session.feed_start(self._code, print_callback=self._printed)
+        except monty.MontyTypingError as error:
+            if not all(map(_HARMLESS_WARNING.match, error.display().splitlines())):
+                raise
+        return session.feed_start(self._code, print_callback=self._printed, skip_type_check=True)
+
     def _run_on(self, snapshot: monty.SyncSnapshot) -> list[Wanted] | Finished:
         made: dict[int, Wanted] = {}
         while not isinstance(snapshot, monty.FutureSnapshot):
             if isinstance(snapshot, monty.MontyComplete):
-                return self._finished(snapshot)
+                return self._finished(snapshot, made.values())
             if isinstance(snapshot, monty.NameLookupSnapshot):
                 snapshot = snapshot.resume()
             elif snapshot.is_os_function:
@@ -153,34 +208,52 @@ class Sandbox:
 
     def _wanted(self, call: monty.FunctionSnapshot) -> Wanted:
         match call.function_name, call.args:
-            case name, (str(function), Mapping() as arguments) if name == _HOST:
+            case self._host, (str(function), Mapping() as arguments) if function in self._functions:
                 wanted = Wanted(function, self._arguments.text(arguments))
                 self._calls += 1
                 return wanted
         raise NameError(f"name {call.function_name!r} is not defined")
 
-    def _finished(self, complete: monty.MontyComplete) -> Finished:
+    def _finished(self, complete: monty.MontyComplete, abandoned: Iterable[Wanted]) -> Finished:
         try:
-            return Finished(self._printed.output, Encoder(self._limits.output).plain(complete.output))
+            value = Encoder(self._limits.output).plain(complete.output)
         except TooLarge:
             return self._failed(
                 f"Its last expression passed the limit of {self._limits.output:,} characters."
             )
         except TypeError as error:
             return self._failed(f"Its last expression cannot be shown: {error}.")
+        never_ran = sorted({*self._unawaited(), *(each.function for each in abandoned)})
+        return Finished(self._printed.output, value, never_ran=tuple(never_ran))
+
+    def _unawaited(self) -> list[str]:
+        assert self._session is not None
+        with suppress(monty.MontyError):  # the program has had its end, whatever becomes of the worker
+            counts = self._session.feed_run("__unawaited", skip_type_check=True)
+            if isinstance(counts, dict):
+                return [name for name in self._functions if counts.get(name)]
+        return []
 
     def _failed(self, failure: str) -> Finished:
         return Finished(self._printed.output, failure=failure)
 
     def _explain(self, error: monty.MontyError) -> str:
         if isinstance(error, monty.MontyTypingError):
-            problems = re.sub(r"(?m)^program\.py:(\d+):\d+: \w+\[[\w-]+\]", r"line \1:", error.display())
-            return "\n".join(["Nothing ran. The type check found:", *problems.splitlines()[:_MOST_PROBLEMS]])
+            return self._type_problems(error)
         if isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError):
             return self._limit_in(error) or self._with_line(error)
         if isinstance(error, monty.MontyCrashedError) and error.timed_out:
             return self._out_of_time
         return f"Its sandbox crashed: {error}"
+
+    def _type_problems(self, error: monty.MontyTypingError) -> str:
+        if self._code.lstrip().startswith("```"):
+            return "Nothing ran. Send the code alone, without Markdown fences."
+        found = (line for line in error.display().splitlines() if not _HARMLESS_WARNING.match(line))
+        problems = dict.fromkeys(
+            re.sub(r"^program\.py:(\d+):\d+: \w+\[[\w-]+\]", r"line \1:", line) for line in found
+        )
+        return "\n".join(["Nothing ran. The type check found:", *list(problems)[:_MOST_PROBLEMS]])
 
     def _with_line(self, error: monty.MontyRuntimeError | monty.MontySyntaxError) -> str:
         lines = [frame.line for frame in error.traceback() if frame.filename == _PROGRAM_FILE]
@@ -205,6 +278,15 @@ class Sandbox:
         return f"It passed the time limit of {self._limits.seconds:g} s of computing."
 
 
+def _as_result(answer: Answer) -> Any:
+    if answer.kind == "error":
+        return {"exception": RuntimeError(answer.text)}
+    try:
+        return {"return_value": from_json(answer.text) if answer.kind == "json" else answer.text}
+    except ValueError as error:  # as for a number with thousands of digits
+        return {"exception": RuntimeError(f"the call ran, but its result cannot be read: {error}")}
+
+
 def _pool() -> monty.Monty:
     with _mutex:
         if os.getpid() not in _pools:
@@ -218,4 +300,7 @@ def _pool() -> monty.Monty:
 @atexit.register
 def _close_pool() -> None:
     if pool := _pools.pop(os.getpid(), None):
+        for sandbox in list(_with_a_worker):
+            if sandbox.is_computing:  # its worker would outlive this process
+                sandbox.close()
         pool.__exit__(None, None, None)

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections import deque
 from functools import partial
 from typing import Any
@@ -13,13 +14,14 @@ from ferrule.core.records import Call, Ended, Opened, Result
 from ferrule.core.transcript import Transcript
 from ferrule.runtime.calls.runner import LocalCallSteps
 from ferrule.runtime.ports import TimeLimit
-from ferrule.runtime.programs.sandbox import Finished, Sandbox, Wanted
+from ferrule.runtime.programs.sandbox import Answer, Finished, Sandbox, Wanted
 from ferrule.runtime.state import RunState
 from ferrule.threads import in_thread, start_thread
 from ferrule.tools.run_code import ProgramLimits
-from ferrule.tools.stubs import EARLIER_RESULT, IMPORTS
+from ferrule.tools.stubs import EARLIER_RESULT, IMPORTS, function_name
 
 _IDLE_SECONDS = 5  # a turn that takes longer, as one with a question does, gives the worker back meanwhile
+_UNSAVED_SECONDS = 1
 
 _EARLIER_RESULT_STUB = f"async def {EARLIER_RESULT}(*, call_id: str) -> Any: ..."
 _DIVERGED = "It was stopped, because after a pause it did not make the same calls as before."
@@ -35,11 +37,14 @@ class ProgramSteps(LocalCallSteps):
         self._outer = outer
         self._transcript = run.recorder.transcript
         self._stubs = run.config.toolbox.stubs
+        self._removed: dict[str, str] = {}  # by function, the tools that it called and that are now gone
         self._sandbox: Sandbox | None = None
         self._wanted: list[Wanted] = []  # what the sandbox waits for
         self._answered = 0  # how many of the recorded calls' results it has had
         self._idle_timer: asyncio.TimerHandle | None = None
         self._finished: Finished | None = None
+        self._writes_flushed = self._transcript.writes_finished
+        self._flushed_at = time.monotonic()
 
     async def ask(self, time_limit: TimeLimit) -> None:
         """See `Steps.ask`. This opens the program's next turn of calls, or records its end."""
@@ -57,6 +62,15 @@ class ProgramSteps(LocalCallSteps):
         """Of a program that has ended, be it in a process that then died."""
         outcome = self._finished or await self._catch_up()
         return outcome if isinstance(outcome, Finished) else Finished("", failure=_DIVERGED)
+
+    def needs_flush(self) -> bool:
+        """For `Loop`. A lost read is only made again, and on Temporal each flush adds to the history."""
+        turn, writes, now = self._transcript.turn, self._transcript.writes_finished, time.monotonic()
+        is_due = writes != self._writes_flushed or now > self._flushed_at + _UNSAVED_SECONDS
+        if is_due or (turn and any(state.is_held for state in turn.ready.values())):
+            self._writes_flushed, self._flushed_at = writes, now
+            return True
+        return False
 
     def close(self) -> None:
         """Give the worker back. If the program is to go on, it is then replayed."""
@@ -99,9 +113,13 @@ class ProgramSteps(LocalCallSteps):
         words = dict.fromkeys(re.findall(r"\w+", self._code))
         stubs = [self._stubs.by_name[word] for word in words if word in self._stubs.by_name]
         functions = {EARLIER_RESULT, *(stub.name for stub in stubs)}
-        functions.update(state.call.name for state in recorded if state.call.name in words)  # since removed
+        removed = {state.call.name for state in recorded} - self._stubs.by_tool.keys()
+        self._removed = {function_name(tool): tool for tool in sorted(removed)}
+        functions.update(self._removed)
+        classes = {name for stub in stubs for name in stub.classes if name in words}
         source = "\n".join([IMPORTS, _EARLIER_RESULT_STUB, self._stubs.source(stub.tool for stub in stubs)])
-        return await in_thread(partial(self._sandbox.start, sorted(functions), None if recorded else source))
+        start = partial(self._sandbox.start, sorted(functions), sorted(classes), None if recorded else source)
+        return await in_thread(start)
 
     def _as_calls(self, wanted: list[Wanted]) -> list[Call]:
         """Those that are to tools. Their ids are unique in the conversation, and the same on a replay."""
@@ -116,7 +134,7 @@ class ProgramSteps(LocalCallSteps):
     def _as_call(self, call_id: str, wanted: Wanted) -> Call:
         stub = self._stubs.by_name.get(wanted.function)
         if stub is None:
-            return Call(call_id, wanted.function, wanted.arguments)
+            return Call(call_id, self._removed[wanted.function], wanted.arguments)
         if not stub.parameters:
             return Call(call_id, stub.tool, wanted.arguments)
         arguments = {
@@ -124,7 +142,7 @@ class ProgramSteps(LocalCallSteps):
         }
         return Call(call_id, stub.tool, to_json(arguments).decode())
 
-    async def _answers(self, wanted: list[Wanted], states: deque[CallState]) -> list[Any]:
+    async def _answers(self, wanted: list[Wanted], states: deque[CallState]) -> list[Answer]:
         answers = []
         for each in wanted:
             if each.function == EARLIER_RESULT:
@@ -135,12 +153,12 @@ class ProgramSteps(LocalCallSteps):
                 answers.append(_answer(state.call.name, state.result))
         return answers
 
-    async def _earlier_result(self, call_id: Any) -> Any:
+    async def _earlier_result(self, call_id: Any) -> Answer:
         """Only of an earlier turn: that never changes, and any outside text in it has marked the program."""
         transcript: Transcript = self._outer.recorder.transcript
         turn = {state.call.id for state in transcript.turn.calls} if transcript.turn else set()
         if not isinstance(call_id, str) or call_id in turn or not transcript.has_call(call_id):
-            return RuntimeError(f"no call of an earlier turn has the id {str(call_id)[:80]!r}")
+            return Answer(f"no call of an earlier turn has the id {str(call_id)[:80]!r}", "error")
         if call_id not in transcript.calls and self._outer.read_whole:
             transcript = await self._outer.read_whole()
         state = transcript.calls[call_id]
@@ -148,11 +166,11 @@ class ProgramSteps(LocalCallSteps):
         return _answer(state.call.name, state.result)
 
 
-def _answer(tool: str, result: Result) -> Any:
+def _answer(tool: str, result: Result) -> Answer:
     """From the record and not from the tool's own value, so that a replay gets exactly the same."""
     text = result.whole or result.text
     if result.outcome != "ok":
-        return RuntimeError(f"{tool}: {text}")
+        return Answer(f"{tool}: {text}", "error")
     if result.is_incomplete:
-        return RuntimeError(f"{tool} ran, but its result is too large to be kept whole")
-    return from_json(text) if result.is_json else text
+        return Answer(f"{tool} ran, but its result is too large to be kept whole", "error")
+    return Answer(text, "json" if result.is_json else "text")
