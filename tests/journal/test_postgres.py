@@ -100,6 +100,12 @@ def test_a_role_needs_only_a_schema_that_it_may_use(postgres, schema, bank):
     assert bank.agent(url).run_sync("Pay").output == "Done."
 
 
+async def test_tables_that_were_dropped_are_made_anew(postgres, schema, bank):
+    for _ in range(2):
+        assert (await bank.agent(postgres.url(schema=schema)).conversation("t").run("Pay")).output == "Done."
+        postgres.execute(f"DROP SCHEMA {schema} CASCADE")
+
+
 def test_a_newer_format_is_refused(postgres, schema):
     Journal(postgres.url(schema=schema))
     postgres.execute(f"UPDATE {schema}.ferrule_format SET version = 2")

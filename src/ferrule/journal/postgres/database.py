@@ -10,13 +10,15 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from ferrule.errors import JournalError
 from ferrule.journal.postgres import schema
 from ferrule.journal.postgres.address import Address
-from ferrule.journal.postgres.pool import PATIENCE_SECONDS, Pool
+from ferrule.journal.postgres.pool import PATIENCE_SECONDS, Pool, sqlstate_of
 
 T = TypeVar("T")
 
 _FIRST_CONTACT_SECONDS = 5.0  # a wrong address or password should not take long to show
+_DROPPED = ("3F000", "42P01")  # SQLSTATEs for a missing schema and a missing table
 
 _mutex = threading.Lock()
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process id, since a forked child needs its own
@@ -69,7 +71,14 @@ class Database:
         """See `Pool.query`, and `schema` for the names."""
         if not self._is_set_up:
             await self.set_up()
-        return await self._pool.query(schema.qualified(statement, self.address.schema), *values)
+        statement = schema.qualified(statement, self.address.schema)
+        try:
+            return await self._pool.query(statement, *values)
+        except JournalError as error:
+            if sqlstate_of(error) not in _DROPPED:
+                raise
+        await self.set_up()  # as a deleted SQLite file is made anew
+        return await self._pool.query(statement, *values)
 
     async def renew(self, statement: str, *values: Any) -> None:
         """As `query`, but it gives up in time for another try within the lease."""

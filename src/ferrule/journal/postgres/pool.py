@@ -103,6 +103,11 @@ class Pool:
         return JournalError(f"cannot use the journal {self._shown}: {' '.join(cause.split())}")
 
 
+def sqlstate_of(error: JournalError) -> str | None:
+    """The server's code for what made a query fail, if it gave one."""
+    return error.__cause__.sqlstate if isinstance(error.__cause__, psycopg.Error) else None
+
+
 def _options_for(address: Address) -> dict[str, Any]:
     try:
         given = conninfo_to_dict(address.url)

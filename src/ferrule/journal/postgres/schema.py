@@ -7,11 +7,9 @@ schema. Each has the prefix `ferrule_`, so the schema can be shared.
 import re
 from functools import cache
 
-import psycopg
-
 from ferrule.errors import JournalError
 from ferrule.journal.postgres.address import Address
-from ferrule.journal.postgres.pool import Pool
+from ferrule.journal.postgres.pool import Pool, sqlstate_of
 
 FORMAT = 1
 
@@ -216,6 +214,5 @@ async def _create(pool: Pool, address: Address, has_schema: bool) -> None:
     try:
         await pool.query(qualified("".join([*steps, _TABLES, _FUNCTIONS]), address.schema))
     except JournalError as error:
-        cause = error.__cause__
-        if not (isinstance(cause, psycopg.Error) and cause.sqlstate in _MADE_BY_ANOTHER):
+        if sqlstate_of(error) not in _MADE_BY_ANOTHER:
             raise
