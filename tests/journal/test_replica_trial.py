@@ -46,11 +46,11 @@ def trial(*options):
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
-@pytest.mark.usefixtures("pgbouncer")  # the trial starts its own, but is skipped for the same reasons
+@pytest.mark.usefixtures("postgres")  # the trial starts its own, but is skipped for the same reasons
 def test_replicas_that_are_killed_and_frozen_lose_nothing_and_repeat_nothing():
-    done = trial("--runs", "48", "--wave", "6", "--pgbouncer")
+    done = trial("--runs", "64", "--wave", "8")
     assert done.returncode == 0, done.stdout + done.stderr
-    for reached in ("48 runs done", "harm: immediate restart", "held calls: unknown", "writes frozen"):
+    for reached in ("64 runs done", "harm: freeze all", "harm: immediate restart", "held calls: unknown"):
         assert reached in done.stdout
 
 
