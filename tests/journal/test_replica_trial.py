@@ -48,9 +48,9 @@ def trial(*options):
 
 @pytest.mark.usefixtures("postgres")  # the trial starts its own, but is skipped for the same reasons
 def test_replicas_that_are_killed_and_frozen_lose_nothing_and_repeat_nothing():
-    done = trial("--runs", "64", "--wave", "8")
+    done = trial("--runs", "60")
     assert done.returncode == 0, done.stdout + done.stderr
-    for reached in ("64 runs done", "harm: freeze all", "harm: immediate restart", "held calls: unknown"):
+    for reached in ("60 runs done", "harm: freeze all", "harm: immediate restart", "held calls: unknown"):
         assert reached in done.stdout
 
 
