@@ -112,6 +112,11 @@ def _settle_on_its_loop(future: "asyncio.Future[Any]", value: Any, error: BaseEx
         future.get_loop().call_soon_threadsafe(_settle, future, value, error)
 
 
+def wake(future: "asyncio.Future[None]") -> None:
+    """From any thread: end the wait for this future, unless that has ended."""
+    _settle_on_its_loop(future, None, None)
+
+
 def _settle(future: "asyncio.Future[Any] | Future[Any]", value: Any, error: BaseException | None) -> None:
     if future.done():
         return

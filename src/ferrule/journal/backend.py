@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypeAlias, TypeVar, overload, runtime_checkable
 
 from ferrule.locks import Locks
+from ferrule.threads import wake
 
 T = TypeVar("T")
 
@@ -80,9 +81,11 @@ async def settled(value: Eventually[T]) -> T:
     """Wait for what a backend gave. A cancel does not reach the work, which may take effect all the same."""
     if not isinstance(value, Future):
         return value
-    if value.done():
-        return value.result()
-    return await asyncio.shield(asyncio.wrap_future(value))
+    if not value.done():
+        done = asyncio.get_running_loop().create_future()
+        value.add_done_callback(lambda _: wake(done))
+        await done
+    return value.result()
 
 
 @overload

@@ -196,7 +196,7 @@ def _open_store(location: str | os.PathLike[str], create: bool) -> Store:
     if isinstance(location, str) and is_postgres_url(location):
         try:
             from ferrule.journal.postgres.store import PostgresStore
-        except ImportError as error:
+        except ModuleNotFoundError as error:
             raise JournalError(f"a journal in PostgreSQL {needs_extra('postgres')}") from error
         return PostgresStore(location, create)
     from ferrule.journal.sqlite.store import SqliteStore

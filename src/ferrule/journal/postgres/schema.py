@@ -129,7 +129,8 @@ BEGIN
         END IF;
         UPDATE @locks SET pinned = true WHERE request = ANY(requests) AND NOT pinned;
     END IF;
-    UPDATE @locks SET pinned = false WHERE conversation = given_id AND pinned AND call <> ALL(unsettled);
+    UPDATE @locks SET pinned = false
+        WHERE conversation = given_id AND pinned AND call <> ALL(coalesce(unsettled, '{}'));
 
     INSERT INTO @records
         SELECT own_number, at[n], start + n - 1, body[n] FROM generate_series(stored - start + 1, total) AS n;

@@ -182,8 +182,8 @@ class PostgresStore(Store):
             batch.status,
             batch.title.replace("\0", "\N{REPLACEMENT CHARACTER}"),
             batch.owner,
-            unsettled,
-            requests,
+            unsettled or None,  # even an empty list takes psycopg long to send
+            requests or None,
         )
         if verdict == "no lock" and not replica.locks.requests.keys() >= set(requests):
             await self._append(replica, conversation_id, batch)  # its call has ended meanwhile
