@@ -176,6 +176,23 @@ def test_an_inner_agents_writes_are_listed_in_place_of_the_call_to_it(path):
     ]
 
 
+def test_a_call_to_an_agent_that_never_began_is_no_write(path):
+    clerk = scripted([send], name="clerk").as_tool(description="Helps.")
+    turn = [Call("p", "pay", '{"cents": 5}'), Call("c", "clerk", '{"request": "Go."}')]
+    run = scripted([pay, clerk], turn, journal=path).run_sync("Go.")
+    assert facts(path, "call_id", "outcome") == [("p", "held")]
+    assert run.conversation.resume_sync(deny=["p"]).calls[1].outcome == "not_run"
+    assert facts(path, "call_id", "outcome") == [("p", "denied")]
+
+
+def test_a_call_to_an_agent_is_listed_if_it_needs_a_yes_itself(path):
+    clerk = scripted([send], name="clerk").as_tool(description="Helps.", approval=True)
+    run = scripted([clerk], Call("c", "clerk", '{"request": "Go."}'), journal=path).run_sync("Go.")
+    assert facts(path, "call_id", "outcome") == [("c", "held")]
+    run.conversation.resume_sync(approve=["c"], by="amy")
+    assert facts(path, "call_id", "outcome", "decided_by") == [("c", "ok", "amy")]
+
+
 def test_selection(journal_at):
     for name, owner in [("a", "ana"), ("b", "bob"), ("c", "ana")]:
         agent = scripted([send, pay], call("send", to=ANA), call("pay", cents=5), journal=journal_at)

@@ -15,6 +15,7 @@ from ferrule.core.records import (
     CallRecord,
     Checked,
     Clearance,
+    Definition,
     Effect,
     JsonObject,
     Nested,
@@ -28,6 +29,14 @@ from ferrule.journal.codec import TimedRecord
 # "default" is for a tool that asks for no approval, at a time when the guard had no say.
 # "unrecorded" is for a write in format 1 that nobody approved: it does not say which of the others it was.
 Authority = Literal["person", "default", "unrecorded"] | Clearance
+
+# All that the records say of a tool that is an agent, until that agent has begun.
+_REQUEST_TO_AN_AGENT = {
+    "request": {
+        "type": "string",
+        "description": "What it is to do, with every detail that it needs: it sees nothing else.",
+    }
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +80,7 @@ class _Trail:
     state: CallState
     agents: tuple[str, ...]
     effect: Effect
+    looks_like_an_agent: bool
     at: datetime
     starts: int = 0
     allowed_by: Authority | None = None
@@ -112,11 +122,10 @@ def writes_in(conversation_id: str, records: Iterable[TimedRecord]) -> Iterator[
         state, when = agent.calls[record.call_id], datetime.fromtimestamp(at, UTC)
         path = "/".join((*callers, record.call_id))
         if path not in trails:
-            trails[path] = _Trail(state, agent.agents, _effect_of(agent, state), when)
+            trails[path] = _new_trail(agent, state, when)
         _follow(trails[path], record, when, remembered)
     for path, trail in trails.items():
-        runs_an_agent_unasked = trail.state.inner and not trail.decisions  # its own writes are listed
-        if trail.effect != "read" and not runs_an_agent_unasked:
+        if trail.effect != "read" and not _only_calls_an_agent(trail):
             yield _as_write(conversation_id, transcript.owner, path, trail)
 
 
@@ -128,18 +137,31 @@ def _innermost(transcript: Transcript, record: Record) -> tuple[list[str], Trans
     return callers, transcript, record
 
 
-def _effect_of(agent: Transcript, state: CallState) -> Effect:
-    """A call that a deny rule has stopped has no `Checked`. One that was not valid is not listed."""
+def _new_trail(agent: Transcript, state: CallState, when: datetime) -> _Trail:
+    definition = _definition_of(agent, state.call.name)
+    effect: Effect = "read"  # a call that was not valid is not listed
     if state.checked:
-        return state.checked.effect
-    if state.result is None or state.result.outcome != "denied":
-        return "read"
+        effect = state.checked.effect
+    elif state.result and state.result.outcome == "denied":  # by a deny rule, which leaves no `Checked`
+        effect = definition.effect if definition else "write"
+    parameters = definition.schema.get("properties") if definition else None
+    return _Trail(state, agent.agents, effect, parameters == _REQUEST_TO_AN_AGENT, when)
+
+
+def _definition_of(agent: Transcript, tool: str) -> Definition | None:
     setup = agent.view.setup
     found = (each for call in agent.calls.values() if call.result for each in call.result.found)
-    named = (
-        each.effect for each in chain(setup.tools, setup.deferred, found) if each.name == state.call.name
-    )
-    return next(named, "write")
+    return next((each for each in chain(setup.tools, setup.deferred, found) if each.name == tool), None)
+
+
+def _only_calls_an_agent(trail: _Trail) -> bool:
+    """The agent's own writes are listed instead, unless a person was asked about the call itself.
+
+    An agent behind an MCP server looks the same, so looks alone never hide a call that has started.
+    """
+    if trail.decisions or trail.state.is_held:
+        return False
+    return trail.state.inner is not None or (trail.looks_like_an_agent and not trail.starts)
 
 
 def _follow(trail: _Trail, record: CallRecord, when: datetime, remembered: _Remembered) -> None:
