@@ -74,3 +74,10 @@ def test_a_name_that_cannot_be_stored_finds_nothing(journal_at, name):
     journal = Journal(journal_at)
     assert name not in journal
     assert journal.conversations(owner=name) == journal.pending(owner=name) == list(journal.audit(name)) == []
+    assert journal.read(name) == [] and journal.notes(name) == {}
+    assert not journal.delete(name) and not journal.was_deleted(name)
+
+
+def test_a_negative_limit_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="negative"):
+        Journal(tmp_path / "runs.db").conversations(-1)

@@ -25,7 +25,8 @@ def rival(start):
         process = start(f"""
             import asyncio
             async def main():
-                request = asyncio.create_task(Journal("runs.db").store.locks_for("chat").acquire({names}, {exclusive}))
+                locks = Journal("runs.db").store.locks_for("chat")
+                request = asyncio.create_task(locks.acquire({names}, {exclusive}))
                 await asyncio.sleep(0.05)
                 print("granted" if request.done() else "waiting", flush=True)
                 await request

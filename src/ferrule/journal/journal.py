@@ -61,6 +61,8 @@ class Journal:
         """The conversations, the latest first. Those whose `status` is "interrupted" can be resumed."""
         if status is not None and status not in STATUSES:
             raise ValueError(f"a status is one of {', '.join(STATUSES)}, not {status!r}")
+        if limit is not None and limit < 0:
+            raise ValueError(f"limit must not be negative, not {limit}")
         statuses = None if status is None else (status,)
         return self._summaries(Selection(statuses=statuses, owner=owner, limit=limit))
 
@@ -109,7 +111,8 @@ class Journal:
 
     def notes(self, conversation_id: str) -> JsonObject:
         """What `set_notes` stored. The command line keeps there how to load the conversation's tools."""
-        return dict(json.loads(self.store.notes(conversation_id) or "{}"))
+        text = self.store.notes(conversation_id) if _can_be_stored(conversation_id) else None
+        return dict(json.loads(text or "{}"))
 
     def set_notes(self, conversation_id: str, notes: JsonObject) -> None:
         """Keep a JSON object beside a conversation, in place of any earlier one. No model sees it."""
@@ -117,6 +120,8 @@ class Journal:
 
     def delete(self, conversation_id: str) -> bool:
         """Delete a conversation, and return whether there was one. Raises BusyError if it is running."""
+        if not _can_be_stored(conversation_id):
+            return False
         with self._leased(conversation_id, "deleted"):
             return self.store.delete(conversation_id)
 
@@ -129,7 +134,7 @@ class Journal:
 
     def was_deleted(self, conversation_id: str) -> bool:
         """Whether a conversation of this id was ever deleted, even if the id has been used again since."""
-        return as_future(self.store.was_deleted(conversation_id)).result()
+        return _can_be_stored(conversation_id) and as_future(self.store.was_deleted(conversation_id)).result()
 
     def copy_to(self, target: "Journal | str | os.PathLike[str]") -> int:
         """Copy every conversation to another journal, and return for how many it lacked any record.
@@ -166,14 +171,13 @@ class Journal:
         return bool(missing)
 
     def _summaries(self, selection: Selection) -> list[Summary]:
-        names = (selection.id or "", selection.owner or "")
-        if not all(
-            name.isprintable() for name in names
-        ):  # nothing has such a name, and a store might refuse it
+        if not (_can_be_stored(selection.id or "") and _can_be_stored(selection.owner or "")):
             return []
         return self.store.summaries(selection)
 
     def _rows(self, conversation_id: str) -> list[Row]:
+        if not _can_be_stored(conversation_id):
+            return []
         return list(as_future(self.store.read(conversation_id)).result())
 
     def _from_checkpoint(self, conversation_id: str) -> Transcript:
@@ -190,6 +194,11 @@ class Journal:
             yield
         finally:
             as_future(end_lease()).result()
+
+
+def _can_be_stored(name: str) -> bool:
+    """No conversation or owner has any other name, and a store might refuse even to look for it."""
+    return name.isprintable()
 
 
 def _open_store(location: str | os.PathLike[str], create: bool) -> Store:
