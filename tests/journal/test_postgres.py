@@ -289,6 +289,68 @@ async def test_a_server_that_stops_answering_is_an_error_in_time(proxy, schema):
             await pool.query("SELECT 1", seconds=0.3)
 
 
+async def test_a_run_gives_a_lost_server_its_full_time_only_once(bank, monkeypatch):
+    from ferrule.journal.postgres import pool
+
+    async def answer(request):
+        server.stop()
+        monkeypatch.setattr(pool, "_SHORT_PATIENCE_SECONDS", 0.3)
+        return paying(request)
+
+    monkeypatch.setattr(pool, "_PATIENCE_SECONDS", 1.5)
+    gave_up, failure = [], pool.Pool._failure
+    monkeypatch.setattr(pool.Pool, "_failure", lambda *given: gave_up.append(time.time()) or failure(*given))
+    with Postgres() as server:
+        url = server.new_journal(lease=60)
+        agent = Agent(ScriptedModel([answer, "Done."]), bank.agent(url).tools, journal=url)
+        with pytest.raises(JournalError) as raised:
+            await agent.run("Pay")
+        assert time.time() - gave_up[0] < 1.5 and not bank.payments
+        server.start()
+        assert (await raised.value.conversation.resume()).output == "Done."
+
+
+async def test_a_rerun_that_never_hears_of_its_lock_leaves_it_held(
+    postgres, proxy, schema, bank, apart, monkeypatch
+):
+    from ferrule.journal.postgres.database import Database
+
+    sent = []
+
+    async def go_silent(database, statement, *values, query=Database.query):
+        if sent and "@append" in statement:
+            raise JournalError("the server did not answer")
+        rows = await query(database, statement, *values)
+        if "@enqueue" in statement and "t" in values:
+            sent.append(statement)
+            raise JournalError("the server did not answer")
+        return rows
+
+    stalled, other, waiting = await stalled_in_a_write(postgres, proxy, schema, bank, idempotent=True)
+    await until(lambda: len(postgres.execute(f"SELECT 1 FROM {schema}.ferrule_locks")) == 2)
+    with monkeypatch.context() as patch, pytest.raises(JournalError, match="did not answer"):
+        patch.setattr(Database, "query", go_silent)
+        await other.conversation("t").resume()
+    assert postgres.execute(f"SELECT conversation FROM {schema}.ferrule_locks WHERE pinned") == [("t",)]
+    await other.conversation("t").resume()
+    await waiting
+    assert bank.payments == ["other", "next"]
+    await ends_as_lost(stalled, proxy, bank)
+
+
+async def test_a_long_queue_is_not_asked_about_whole_at_each_turn(postgres, bank, monkeypatch):
+    from ferrule.journal.postgres import named_locks
+
+    sizes, poll = [], named_locks.LockQueue._poll
+    monkeypatch.setattr(named_locks, "_FULL_POLL_SECONDS", 60)
+    monkeypatch.setattr(
+        named_locks.LockQueue, "_poll", lambda queue, asked: sizes.append(len(asked)) or poll(queue, asked)
+    )
+    agent = bank.agent(postgres.new_journal())
+    await asyncio.gather(*(agent.run("Pay") for _ in range(40)))
+    assert len(bank.payments) == 40 and sum(sizes) < 2 * len(sizes)
+
+
 @pytest.mark.parametrize("level", ["repeatable read", "serializable"])
 async def test_locks_hold_whatever_the_servers_isolation_level(postgres, schema, apart, level):
     postgres.execute(f"CREATE DATABASE {schema} OWNER app")
@@ -335,6 +397,21 @@ async def test_a_cancel_while_it_takes_the_lease_leaves_none(postgres, proxy, sc
     )
     await until(lambda: not postgres.execute(f"SELECT 1 FROM {schema}.ferrule_leases"))
     assert (await chat.run("Pay")).output == "Done."
+
+
+async def test_a_run_that_is_closed_while_it_takes_the_lease_leaves_none(postgres, proxy, schema, bank):
+    from ferrule.journal.log import JournalLog
+
+    store = (await asyncio.to_thread(Journal, proxy.url(schema=schema))).store
+    proxy.is_open.clear()
+    entering = JournalLog(store, "t").lease().__aenter__()
+    entering.send(None)
+    with pytest.raises(GeneratorExit):
+        entering.throw(GeneratorExit())
+    proxy.is_open.set()
+    sequence = f"{schema}.ferrule_leases_fence_seq"
+    await until(lambda: postgres.execute(f"SELECT is_called FROM {sequence}") == [(True,)])
+    await until(lambda: not postgres.execute(f"SELECT 1 FROM {schema}.ferrule_leases"))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork")

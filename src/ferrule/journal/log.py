@@ -171,7 +171,7 @@ class JournalLog:
             taking = as_future(self.journal.try_lease(self._id))
             try:
                 end_lease = await settled(taking)
-            except asyncio.CancelledError:
+            except BaseException:  # not only a cancel: a lease that nobody ends is renewed for ever
                 taking.add_done_callback(_end_unwanted_lease)
                 raise
             if end_lease:
@@ -297,5 +297,5 @@ def batch_for(transcript: Transcript, start: int, rows: Sequence[Row]) -> Batch:
 
 
 def _end_unwanted_lease(taking: Future[EndLease | None]) -> None:
-    if taking.exception() is None and (end_lease := taking.result()):
+    if not taking.cancelled() and taking.exception() is None and (end_lease := taking.result()):
         end_lease()

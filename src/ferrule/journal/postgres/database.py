@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from ferrule.errors import JournalError
 from ferrule.journal.postgres import schema
 from ferrule.journal.postgres.address import Address
-from ferrule.journal.postgres.pool import PATIENCE_SECONDS, Pool, sqlstate_of
+from ferrule.journal.postgres.pool import Pool, sqlstate_of
 
 T = TypeVar("T")
 
@@ -60,7 +60,7 @@ class Database:
             await schema.set_up(self._pool, self.address, False, _FIRST_CONTACT_SECONDS)
         else:
             if self._setting_up is None or self._setting_up.done():
-                seconds = PATIENCE_SECONDS if self._is_set_up else _FIRST_CONTACT_SECONDS
+                seconds = None if self._is_set_up else _FIRST_CONTACT_SECONDS
                 self._setting_up = self.loop.create_task(
                     schema.set_up(self._pool, self.address, True, seconds)
                 )

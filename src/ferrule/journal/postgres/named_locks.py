@@ -14,7 +14,7 @@ do not wait long for their locks: they may be queued, through any number of othe
 import asyncio
 import os
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from hashlib import blake2b
@@ -27,6 +27,7 @@ from ferrule.locks import PROCESS_LOCKS, Release
 
 _SHORTEST_POLL_SECONDS = 0.002  # it polls, because a pooler does not pass notifications on
 _LONGEST_POLL_SECONDS = 0.05
+_FULL_POLL_SECONDS = 0.5  # a request at the back, too, may have been swept away or have to give way
 _SECONDS_BESIDE_A_LOST_WRITE = 1.0  # enough for one that simply runs again to take its request over
 
 _GAVE_WAY = (
@@ -59,8 +60,9 @@ class _Request:
     call: str
     id: str = field(default_factory=lambda: os.urandom(12).hex())
     made: float = field(default_factory=time.monotonic)
+    ticket: int = 0  # until the server has given one
     is_granted: bool = False
-    is_inherited: bool = False  # from a lost replica, whose write is not settled
+    may_be_inherited: bool = True  # from a lost replica, whose write is not settled. Only the server knows
     taking: "asyncio.Task[None] | None" = None
     answer: "asyncio.Future[bool] | None" = None  # of a poll: true if granted, and false if swept away
 
@@ -101,7 +103,7 @@ class LockQueue:
 
     async def _enqueue_until_granted(self, request: _Request) -> None:
         while request.id in self.requests and not request.is_granted:
-            [(request.is_granted, request.is_inherited)] = await self.database.query(
+            [(request.ticket, request.is_granted, request.may_be_inherited)] = await self.database.query(
                 _ENQUEUE,
                 request.id,
                 request.names,
@@ -126,22 +128,26 @@ class LockQueue:
         if request.taking:  # or its row might be added after this has looked for it
             await asyncio.wait([request.taking])
         with suppress(JournalError):  # it is no longer renewed, so it will be swept away
-            await self.database.query(_LET_LAPSE if request.is_inherited else _REMOVE, request.id)
+            await self.database.query(_LET_LAPSE if request.may_be_inherited else _REMOVE, request.id)
         self._has_changed.set()
 
     async def _poll_while_any_waits(self) -> None:
         delay = _SHORTEST_POLL_SECONDS
+        last_full_poll = time.monotonic()
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(delay):
                     await self._has_changed.wait()
             has_changed = self._has_changed.is_set()
             self._has_changed.clear()
-            answers = {each.id: each.answer for each in self.requests.values() if each.answer}
-            waiting = {request: answer for request, answer in answers.items() if not answer.done()}
+            waiting = _unanswered(self.requests.values())
             if not waiting:
                 return
-            await self._poll(waiting)
+            if time.monotonic() - last_full_poll >= _FULL_POLL_SECONDS:
+                await self._poll(waiting)
+                last_full_poll = time.monotonic()
+            elif foremost := _unanswered(_foremost(self.requests.values())):
+                await self._poll(foremost)
             delay = _SHORTEST_POLL_SECONDS if has_changed else min(delay * 1.3, _LONGEST_POLL_SECONDS)
 
     async def _poll(self, waiting: "dict[str, asyncio.Future[bool]]") -> None:
@@ -194,6 +200,22 @@ class ConversationLocks:
 def path_of(call: tuple[str, ...]) -> str:
     """A call as the table names it."""
     return "/".join(call)
+
+
+def _unanswered(requests: Iterable[_Request]) -> "dict[str, asyncio.Future[bool]]":
+    return {each.id: each.answer for each in requests if each.answer and not each.answer.done()}
+
+
+def _foremost(requests: Iterable[_Request]) -> Iterator[_Request]:
+    """Those that wait for none of the others. To ask about all at each turn makes a long queue quadratic."""
+    wanted: set[int] = set()
+    wanted_exclusively: set[int] = set()
+    for each in sorted((each for each in requests if each.ticket), key=lambda each: each.ticket):
+        if (wanted if each.exclusive else wanted_exclusively).isdisjoint(each.names):
+            yield each
+        wanted.update(each.names)
+        if each.exclusive:
+            wanted_exclusively.update(each.names)
 
 
 def _hash(name: str) -> int:

@@ -13,8 +13,10 @@ from psycopg.conninfo import conninfo_to_dict
 from ferrule.errors import JournalError
 from ferrule.journal.postgres.address import MALFORMED, Address
 
-PATIENCE_SECONDS = 30.0  # with a server that has answered before
-
+_PATIENCE_SECONDS = 30.0
+# From when a statement gives up until the server answers again. Else a run that is failing would wait as long
+# again to save its last records.
+_SHORT_PATIENCE_SECONDS = 5.0
 _IDLE_SECONDS = 10
 # So that the system notices a dead network, and the statement is tried again on a new connection.
 _DEFAULTS = {
@@ -40,13 +42,15 @@ class Pool:
         self._slots = asyncio.Semaphore(size)
         self._idle: list[tuple[_Connection, float]] = []  # each with the time of its last use
         self._closer: asyncio.TimerHandle | None = None
+        self._patience = _PATIENCE_SECONDS
 
-    async def query(self, statement: str, *values: Any, seconds: float = PATIENCE_SECONDS) -> list[Any]:
+    async def query(self, statement: str, *values: Any, seconds: float | None = None) -> list[Any]:
         """The rows of one statement, which is sent again after a failure that may pass.
 
         Raises JournalError once `seconds` are over, and the statement may then have taken effect.
         """
         loop = asyncio.get_running_loop()
+        seconds = seconds or self._patience
         deadline = loop.time() + seconds
         delay = 0.02
         while True:
@@ -54,10 +58,15 @@ class Pool:
                 async with self._slots:
                     return await self._attempt(statement, values, deadline)
             except TimeoutError:
+                self._patience = _SHORT_PATIENCE_SECONDS
                 raise self._failure(f"the server did not answer within {seconds:g} s") from None
             except psycopg.Error as error:
-                if not _may_pass(error) or loop.time() + 2 * delay >= deadline:
-                    raise self._failure(error.diag.message_primary or str(error)) from error
+                cause = error.diag.message_primary or str(error)
+                if not _may_pass(error):
+                    raise self._failure(cause) from error
+                if loop.time() + 2 * delay >= deadline:
+                    self._patience = _SHORT_PATIENCE_SECONDS
+                    raise self._failure(cause) from error
             await asyncio.sleep(random.SystemRandom().uniform(delay, 2 * delay))
             delay = min(2 * delay, 0.25)
 
@@ -78,6 +87,7 @@ class Pool:
             raise
         finally:
             timer.cancel()
+        self._patience = _PATIENCE_SECONDS
         self._idle.append((connection, loop.time()))
         self._closer = self._closer or loop.call_later(_IDLE_SECONDS, self._close_idle)
         return rows

@@ -133,7 +133,8 @@ BEGIN
         WHERE conversation = given_id AND pinned AND call <> ALL(coalesce(unsettled, '{}'));
 
     INSERT INTO @records
-        SELECT own_number, at[n], start + n - 1, body[n] FROM generate_series(stored - start + 1, total) AS n;
+        SELECT own_number, its_time, start + n - 1, its_body
+        FROM unnest(at, body) WITH ORDINALITY AS given (its_time, its_body, n) WHERE start + n > stored;
     UPDATE @conversations
         SET length = start + total, updated = at[total], status = new_status, title = new_title,
             owner = new_owner
@@ -151,7 +152,7 @@ END $$;
 -- Puts a request at the end of the queue. A call that runs again takes over the place that it had.
 CREATE FUNCTION @enqueue(
     new_request text, new_names bigint[], is_exclusive boolean, given_id text, given_call text, fence bigint,
-    lasting double precision, OUT granted boolean, OUT inherited boolean
+    lasting double precision, OUT place bigint, OUT granted boolean, OUT inherited boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
     entry @locks;
@@ -173,6 +174,7 @@ BEGIN
             ON CONFLICT DO NOTHING;
     END IF;
     SELECT * INTO entry FROM @locks WHERE request = new_request;
+    place := entry.ticket;
     inherited := entry.pinned;
     -- At a stricter level this would read a snapshot from before the wait above.
     granted := current_setting('transaction_isolation') = 'read committed' AND @is_first(entry);
@@ -192,7 +194,7 @@ def qualified(statement: str, schema: str) -> str:
     return re.sub(r"@(\w+)", rf'"{schema}".ferrule_\1', statement)
 
 
-async def set_up(pool: Pool, address: Address, create: bool, seconds: float) -> None:
+async def set_up(pool: Pool, address: Address, create: bool, seconds: float | None) -> None:
     """Make the tables unless they are there, and check their format. Raises JournalError or ValueError."""
     [(encoding, has_schema, has_tables)] = await pool.query(_STATE, address.schema, seconds=seconds)
     if encoding not in ("UTF8", "SQL_ASCII"):
