@@ -7,11 +7,9 @@ schema. Each has the prefix `ferrule_`, so the schema can be shared.
 import re
 from functools import cache
 
-import psycopg
-
 from ferrule.errors import JournalError
 from ferrule.journal.postgres.address import Address
-from ferrule.journal.postgres.pool import Pool
+from ferrule.journal.postgres.pool import Pool, sqlstate_of
 
 FORMAT = 1
 
@@ -131,10 +129,12 @@ BEGIN
         END IF;
         UPDATE @locks SET pinned = true WHERE request = ANY(requests) AND NOT pinned;
     END IF;
-    UPDATE @locks SET pinned = false WHERE conversation = given_id AND pinned AND call <> ALL(unsettled);
+    UPDATE @locks SET pinned = false
+        WHERE conversation = given_id AND pinned AND call <> ALL(coalesce(unsettled, '{}'));
 
     INSERT INTO @records
-        SELECT own_number, at[n], start + n - 1, body[n] FROM generate_series(stored - start + 1, total) AS n;
+        SELECT own_number, its_time, start + n - 1, its_body
+        FROM unnest(at, body) WITH ORDINALITY AS given (its_time, its_body, n) WHERE start + n > stored;
     UPDATE @conversations
         SET length = start + total, updated = at[total], status = new_status, title = new_title,
             owner = new_owner
@@ -152,7 +152,7 @@ END $$;
 -- Puts a request at the end of the queue. A call that runs again takes over the place that it had.
 CREATE FUNCTION @enqueue(
     new_request text, new_names bigint[], is_exclusive boolean, given_id text, given_call text, fence bigint,
-    lasting double precision, OUT granted boolean, OUT inherited boolean
+    lasting double precision, OUT place bigint, OUT granted boolean, OUT inherited boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
     entry @locks;
@@ -174,6 +174,7 @@ BEGIN
             ON CONFLICT DO NOTHING;
     END IF;
     SELECT * INTO entry FROM @locks WHERE request = new_request;
+    place := entry.ticket;
     inherited := entry.pinned;
     -- At a stricter level this would read a snapshot from before the wait above.
     granted := current_setting('transaction_isolation') = 'read committed' AND @is_first(entry);
@@ -193,7 +194,7 @@ def qualified(statement: str, schema: str) -> str:
     return re.sub(r"@(\w+)", rf'"{schema}".ferrule_\1', statement)
 
 
-async def set_up(pool: Pool, address: Address, create: bool, seconds: float) -> None:
+async def set_up(pool: Pool, address: Address, create: bool, seconds: float | None) -> None:
     """Make the tables unless they are there, and check their format. Raises JournalError or ValueError."""
     [(encoding, has_schema, has_tables)] = await pool.query(_STATE, address.schema, seconds=seconds)
     if encoding not in ("UTF8", "SQL_ASCII"):
@@ -216,6 +217,5 @@ async def _create(pool: Pool, address: Address, has_schema: bool) -> None:
     try:
         await pool.query(qualified("".join([*steps, _TABLES, _FUNCTIONS]), address.schema))
     except JournalError as error:
-        cause = error.__cause__
-        if not (isinstance(cause, psycopg.Error) and cause.sqlstate in _MADE_BY_ANOTHER):
+        if sqlstate_of(error) not in _MADE_BY_ANOTHER:
             raise
