@@ -284,3 +284,27 @@ def test_after_a_checkpoint_old_results_and_unknown_writes_still_count(tmp_path)
         pytest.fail("no checkpoint was made")
     last = run(program("len(await earlier_result(call_id='old'))"), program("await lose()"))
     assert last.calls[0].result == "48" and last.pending[0].holds == ("unknown",)
+
+
+@pytest.mark.parametrize("kind", ["program", "agent"])
+async def test_a_passing_failure_of_the_journal_leaves_the_call_open(tmp_path, monkeypatch, kind):
+    step, made = ledger()
+    if kind == "program":
+        tools, first = [step], call("run_code", code="await step(n=1)\nawait step(n=2)")
+    else:
+        clerk = Agent(ScriptedModel([call("step", n=1), call("step", n=2), "Both."]), [step], name="clerk")
+        tools, first = [clerk.as_tool(description="Steps.")], call("clerk", request="Two steps.")
+    model = ScriptedModel([first, "Done."])
+    agent = Agent(model, tools, programs=True, guard=False, journal=tmp_path / "runs.db")
+    append, failures = agent.journal.store.append, [JournalError("The disk is full.")]
+
+    def failing_once(*arguments):
+        if made and failures:
+            raise failures.pop()
+        return append(*arguments)
+
+    monkeypatch.setattr(agent.journal.store, "append", failing_once)
+    with pytest.raises(JournalError):
+        await agent.conversation("c").run("Go")
+    run = await agent.conversation("c").resume()
+    assert (made, [each.outcome for each in run.calls]) == ([1, 2], ["ok"])

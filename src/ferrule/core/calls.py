@@ -179,13 +179,6 @@ class CallState:
         return self.writes and self.started
 
     @property
-    def is_unsettled(self) -> bool:
-        """Of an open call: whether its write may be under way, and no person has decided on it since."""
-        if self.inner:
-            return any(state.is_unsettled for state in self.inner.open_calls)
-        return self.may_be_writing and (self.is_running or self.is_held or self.reruns_unasked)
-
-    @property
     def locks(self) -> tuple[str, ...]:
         """The names that it locks. They are known once it has been checked."""
         return self.checked.locks if self.checked else ()

@@ -204,6 +204,7 @@ class Checked:
     asked_for: str = ""  # for a call that is held after outside text, the user's request
     origins: dict[str, str] | None = None  # and where each of its values came from
     cleared_by: Clearance | None = None  # for a write that is not held
+    makes_calls: bool = False  # for a write, whether its tool is an agent or runs a program
 
     @property
     def values(self) -> JsonObject | None:

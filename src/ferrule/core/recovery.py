@@ -64,14 +64,20 @@ def status_of(transcript: Transcript) -> str:
     return "paused" if is_paused(transcript) else "running"
 
 
-def unsettled_calls(transcript: Transcript, callers: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
-    """The calls whose locks must outlast a lost process, each after the ids of those it is nested in."""
-    for state in transcript.open_calls:
-        if state.is_unsettled:
-            path = (*callers, state.call.id)
-            yield path
-            if state.inner:
-                yield from unsettled_calls(transcript.inner[state.call.id], path)
+def unsettled_calls(transcript: Transcript, callers: tuple[str, ...] = ()) -> list[tuple[str, ...]]:
+    """The writes that may be under way, on which no person has decided since, and the calls around them.
+
+    Each comes after the ids of the calls that it is nested in. Their locks must outlast a lost process.
+    """
+    found: list[tuple[str, ...]] = []
+    for call_id, state in transcript.turn.started.items() if transcript.turn else ():
+        path = (*callers, call_id)
+        if state.inner:
+            if inside := unsettled_calls(transcript.inner[call_id], path):
+                found += [path, *inside]
+        elif state.writes and (state.is_running or state.is_held or state.reruns_unasked):
+            found.append(path)
+    return found
 
 
 def after_crash(state: CallState, is_idempotent: bool) -> Interrupted:

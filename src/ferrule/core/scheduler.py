@@ -48,6 +48,7 @@ class Turn:
         self.open: dict[str, CallState] = {}
         self.unchecked: dict[str, CallState] = {}
         self.ready: dict[str, CallState] = {}  # nothing is in their way, though they may be held
+        self.started: dict[str, CallState] = {}  # the open calls that have started at any time
         self.blocked: dict[str, str] = {}  # with the reason to give the model
         self._has_writes = False
         self._members: dict[_Group, list[int]] = {}  # the positions of open calls, ascending
@@ -66,7 +67,7 @@ class Turn:
             if record.call_id not in self.ready:
                 raise ValueError(f"call {record.call_id!r} is not free to start")
             state.apply(record)
-            del self.ready[record.call_id]
+            self.started[record.call_id] = self.ready.pop(record.call_id)
             return
         before = state.checked
         state.apply(record)
@@ -100,6 +101,7 @@ class Turn:
         call_id = state.call.id
         del self.open[call_id]
         self.ready.pop(call_id, None)
+        self.started.pop(call_id, None)
         self.blocked.pop(call_id, None)
         if state.writes and state.result and state.result.outcome != "ok":
             self._calls_at_failure[state.position] = len(self.calls)

@@ -30,14 +30,6 @@ from ferrule.journal.codec import TimedRecord
 # "unrecorded" is for a write in format 1 that nobody approved: it does not say which of the others it was.
 Authority = Literal["person", "default", "unrecorded"] | Clearance
 
-# All that the records say of a tool that is an agent, until that agent has begun.
-_REQUEST_TO_AN_AGENT = {
-    "request": {
-        "type": "string",
-        "description": "What it is to do, with every detail that it needs: it sees nothing else.",
-    }
-}
-
 
 @dataclass(frozen=True, slots=True)
 class Decided:
@@ -80,7 +72,6 @@ class _Trail:
     state: CallState
     agents: tuple[str, ...]
     effect: Effect
-    looks_like_an_agent: bool
     at: datetime
     starts: int = 0
     allowed_by: Authority | None = None
@@ -125,7 +116,7 @@ def writes_in(conversation_id: str, records: Iterable[TimedRecord]) -> Iterator[
             trails[path] = _new_trail(agent, state, when)
         _follow(trails[path], record, when, remembered)
     for path, trail in trails.items():
-        if trail.effect != "read" and not _only_calls_an_agent(trail):
+        if trail.effect != "read" and not _only_makes_calls(trail):
             yield _as_write(conversation_id, transcript.owner, path, trail)
 
 
@@ -138,14 +129,13 @@ def _innermost(transcript: Transcript, record: Record) -> tuple[list[str], Trans
 
 
 def _new_trail(agent: Transcript, state: CallState, when: datetime) -> _Trail:
-    definition = _definition_of(agent, state.call.name)
     effect: Effect = "read"  # a call that was not valid is not listed
     if state.checked:
         effect = state.checked.effect
     elif state.result and state.result.outcome == "denied":  # by a deny rule, which leaves no `Checked`
+        definition = _definition_of(agent, state.call.name)
         effect = definition.effect if definition else "write"
-    parameters = definition.schema.get("properties") if definition else None
-    return _Trail(state, agent.agents, effect, parameters == _REQUEST_TO_AN_AGENT, when)
+    return _Trail(state, agent.agents, effect, when)
 
 
 def _definition_of(agent: Transcript, tool: str) -> Definition | None:
@@ -154,14 +144,12 @@ def _definition_of(agent: Transcript, tool: str) -> Definition | None:
     return next((each for each in chain(setup.tools, setup.deferred, found) if each.name == tool), None)
 
 
-def _only_calls_an_agent(trail: _Trail) -> bool:
-    """The agent's own writes are listed instead, unless a person was asked about the call itself.
-
-    An agent behind an MCP server looks the same, so looks alone never hide a call that has started.
-    """
-    if trail.decisions or trail.state.is_held:
+def _only_makes_calls(trail: _Trail) -> bool:
+    """Of an agent or a program, the writes are listed instead, unless a person was asked about it."""
+    state = trail.state
+    if trail.decisions or state.is_held:
         return False
-    return trail.state.inner is not None or (trail.looks_like_an_agent and not trail.starts)
+    return state.inner is not None or (state.checked is not None and state.checked.makes_calls)
 
 
 def _follow(trail: _Trail, record: CallRecord, when: datetime, remembered: _Remembered) -> None:

@@ -63,6 +63,7 @@ _ADDED_IN_FORMAT_2 = {
         "asked_for",
         "origins",
         "cleared_by",
+        "makes_calls",
     ),
     "Approved": ("by", "at"),
     "Reply": ("shown",),

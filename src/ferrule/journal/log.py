@@ -292,8 +292,7 @@ def batch_for(transcript: Transcript, start: int, rows: Sequence[Row]) -> Batch:
     """The batch of a transcript's last records."""
     parts = transcript.run.prompt.parts
     title = next((part[:_TITLE_CHARS] for part in parts if isinstance(part, str)), "")
-    unsettled = list(unsettled_calls(transcript))
-    return Batch(start, rows, status_of(transcript), title, transcript.owner, unsettled)
+    return Batch(start, rows, status_of(transcript), title, transcript.owner, unsettled_calls(transcript))
 
 
 def _end_unwanted_lease(taking: Future[EndLease | None]) -> None:

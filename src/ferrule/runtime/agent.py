@@ -290,7 +290,7 @@ def _programs(limits: bool | ProgramLimits) -> Programs | None:
     try:
         from ferrule.runtime.programs.function import RunCode
     except ImportError as error:
-        raise FerruleError(f"programs=True {needs_extra('programs')}") from error
+        raise FerruleError(f"running programs {needs_extra('programs')}") from error
     function = RunCode(ProgramLimits() if limits is True else limits)
     options = Options(name=RUN_CODE) | _NESTING
     return Programs(Tool(function, "write", Signature(function, {}), options), function.limits)

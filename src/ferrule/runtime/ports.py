@@ -18,6 +18,11 @@ from ferrule.core.calls import CallState
 from ferrule.core.events import ToolCall
 from ferrule.core.records import CallRecord, Nested, Record, Reply
 from ferrule.core.transcript import Transcript
+from ferrule.errors import JournalError
+
+
+class LogClosed(JournalError):
+    """The log takes results, but will let no more calls start. Unlike an outage, this does not pass."""
 
 
 class Log(Protocol):

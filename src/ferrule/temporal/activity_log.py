@@ -21,6 +21,7 @@ from ferrule.core.records import Record, Result
 from ferrule.core.transcript import Transcript
 from ferrule.errors import BusyError, JournalError
 from ferrule.locks import Release
+from ferrule.runtime.ports import LogClosed
 from ferrule.temporal import lock_shards, sizes, wire
 from ferrule.temporal.connection import has_store, patiently
 from ferrule.temporal.wire import CallPath, Job, Receipt, Report, StreamNote
@@ -94,7 +95,7 @@ class ActivityLog:
         # Once the workflow has the call's result, there is nothing left for it to refuse.
         is_complete = not self._unreported and isinstance(self.transcript.records[-1], Result)
         if not is_complete:
-            raise JournalError(_FULL if self._is_full else _STOPPED)
+            raise LogClosed(_FULL if self._is_full else _STOPPED)
 
     async def refresh(self) -> None:
         """A job works on the transcript as it was at the job's position."""
@@ -233,4 +234,4 @@ async def _poll(is_granted: Callable[[], Awaitable[bool]]) -> None:
             if await patiently(is_granted):
                 return
         except TemporalError:
-            raise JournalError(_STOPPED) from None
+            raise LogClosed(_STOPPED) from None

@@ -9,7 +9,8 @@ RUN_CODE = "run_code"
 _DESCRIPTION = """\
 Run a Python program that calls your tools. Use it for loops and for many calls, or to pass a large result \
 from one tool to another; for a call or two, call the tools directly. You see only what it prints and its \
-last expression, so keep those short.
+last expression, so keep those short. When a task covers many records, fetch them inside the program too, \
+and do all of it there: the types below tell you what they hold.
 
 - Tools are the async functions below, with keyword arguments. Use `await` at the top level, and \
 `asyncio.gather` for calls that do not depend on each other. Results are plain JSON values.
@@ -21,7 +22,7 @@ whole result of one of your earlier calls, however long.
 - It is a subset of Python, with no `yield`, `del`, inheritance or exception classes of your own. `asyncio` \
 has only `gather`, without `return_exceptions`. The other modules are base64, bisect, collections, copy, \
 csv, dataclasses, datetime, decimal, functools, hashlib, itertools, json, math, random, re, statistics and \
-typing.
+typing, so time zones are fixed offsets.
 - There are no files and no network. The clock stands still, in UTC. At most {calls:,} calls and \
 {seconds:g} s of computing."""
 

@@ -37,7 +37,7 @@ from ferrule.runtime.calls.claims import Claim
 from ferrule.runtime.calls.results import ResultWriter
 from ferrule.runtime.calls.values import Values, recorded_values
 from ferrule.runtime.config import NestingFunction
-from ferrule.runtime.ports import OnEnd
+from ferrule.runtime.ports import LogClosed, OnEnd
 from ferrule.runtime.recorder import logger
 from ferrule.runtime.state import RunState
 from ferrule.threads import in_thread
@@ -54,7 +54,12 @@ class StartAborted(BaseException):
 
 
 class InnerAgentPaused(BaseException):
-    """The agent that the call runs waits for a person."""
+    """The agent or program that the call runs waits for a person, or for a journal that has failed."""
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the journal has failed, so that what was running must stay open for a `resume`."""
+    return isinstance(error, JournalError) and not isinstance(error, LogClosed)
 
 
 @dataclass(slots=True)
@@ -114,7 +119,8 @@ class Execution:
                 self._recorder.record(result)
         except StartAborted as aborted:
             crash = aborted.__cause__
-        except InnerAgentPaused:
+        except InnerAgentPaused as paused:
+            crash = paused.__cause__
             if self.state.result is None:
                 self._recorder.record(Interrupted(self.state.call.id))
         except GeneratorExit:  # the event loop has gone, and this task with it
@@ -155,6 +161,8 @@ class Execution:
         except (Exception, SystemExit, GeneratorExit) as error:
             if isinstance(error, GeneratorExit) and asyncio.current_task(self._loop) is not self.task:
                 raise  # not the tool's own: Python is closing this coroutine
+            if is_nesting and is_outage(error):
+                raise InnerAgentPaused from error
             return self._results.failure(error, self._seconds)
         finally:
             if self._timer:

@@ -15,6 +15,7 @@ from pydantic_core import to_json, to_jsonable_python
 from ferrule.core.records import Checked, JsonObject
 from ferrule.json_schema import resolve
 from ferrule.runtime.calls.pinning import MASK, pinned_arguments, restored_value, without_order
+from ferrule.runtime.config import NestingFunction
 from ferrule.secrets import is_secret_name
 from ferrule.tools.tool import Tool
 
@@ -44,6 +45,7 @@ def checked_record(
         key=key,
         resolved=resolved_values(arguments, values_as_json(tool, arguments, values)),
         idempotent=tool.idempotent,
+        makes_calls=isinstance(tool.function, NestingFunction),
     )
 
 

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from ferrule.core.aborted_results import has_unknown_write, writes_so_far
 from ferrule.core.records import Program
 from ferrule.core.transcript import Transcript
-from ferrule.runtime.calls.execution import Caller, InnerAgentPaused
+from ferrule.runtime.calls.execution import Caller, InnerAgentPaused, is_outage
 from ferrule.runtime.calls.results import WordedError
 from ferrule.runtime.config import NestingFunction
 from ferrule.runtime.loop import Loop
@@ -52,7 +52,10 @@ class RunCode(NestingFunction):
             if not transcript.run.ended:
                 raise InnerAgentPaused
             finished = await steps.outcome()
-        except Exception as error:  # whatever has failed, the model must hear of the writes
+        except Exception as error:
+            if is_outage(error):
+                raise
+            # Whatever else has failed, the model must hear of the writes.
             raise WordedError(_failure(Finished("", failure=describe(error)), transcript)) from error
         finally:
             steps.close()
