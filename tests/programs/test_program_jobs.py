@@ -26,8 +26,6 @@ async def play_with(job, *texts):
 async def test_the_model_gets_18_of_the_held_out_jobs_right_within_two_tries():
     replies = recordings.load()
     outcomes = [await play(job, replies) for job in second.JOBS]
-    if not any(each.used for each in outcomes):
-        pytest.skip("the second set has no recordings yet")
     assert not [each.job for each in outcomes if each.missing], "the requests changed: record them again"
     assert sum(each.right_at is not None for each in outcomes) >= 18
 

@@ -20,7 +20,7 @@ from ferrule.tools.toolbox import Toolbox
 Hook = Callable[..., Awaitable[Any]]  # of the ToolCall and `proceed`, and the Context if it takes one
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class CallConfig:
     """All that it takes to check and run a call. The fields are the `Agent`'s options of those names."""
 
@@ -30,6 +30,11 @@ class CallConfig:
     guard: bool = True
     max_result_chars: int = 30_000
     max_parallel: int | None = None
+
+    @cached_property
+    def has_nesting_tools(self) -> bool:
+        """Whether any tool is an agent or runs programs."""
+        return any(isinstance(tool.function, NestingFunction) for tool in self.toolbox.by_name.values())
 
     @staticmethod
     def of(

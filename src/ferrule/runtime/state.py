@@ -48,6 +48,14 @@ class RunState:
             self._guard = Guard(self.recorder, self.config.toolbox, self.planner, self.is_plan_contended)
         return self._guard
 
+    @property
+    def may_reach_max_parallel(self) -> bool:
+        """False for the usual turn, which is too small to need any counting."""
+        most, turn = self.config.max_parallel, self.recorder.transcript.turn
+        if self.caller or self.config.has_nesting_tools:
+            return True
+        return most is not None and turn is not None and len(turn.calls) > most
+
     def slots(self, is_nesting: bool) -> list[Slots]:
         """What holds a call to `max_parallel`, which counts the calls of programs and inner agents too.
 

@@ -146,9 +146,10 @@ class Execution:
             self._context.caller = Caller(self._run, state)
         elif state.interruptions and state.writes:
             self._results.may_have_taken_effect = True
-        self._slots = CallSlots((tool.slots, *self._run.slots(is_nesting)))
         try:
-            await self._slots.take()
+            if tool.slots or self._run.may_reach_max_parallel:
+                self._slots = CallSlots((tool.slots, *self._run.slots(is_nesting)))
+                await self._slots.take()
             if tool.timeout is not None:
                 self._start_timer(tool.timeout - waited)
             if config.hook is None or tool.name in config.toolbox.builtins:  # it is for the user's tools
@@ -261,7 +262,8 @@ class Execution:
                 self._write = await shutdown.begin_write(label, self._context, self._deadline)
             self._require_ready()
             self._recorder.record(Started(state.call.id))
-            self._begin_nested_records()
+            if self._context.caller:
+                self._begin_nested_records()
             if state.writes and not log.is_flushed:
                 await log.flush()
         except JournalError as error:
@@ -274,14 +276,13 @@ class Execution:
     async def _take_locks(self) -> None:
         """Whoever has the locks may need this call's slots before it can give them back."""
         state, slots = self.state, self._slots
-        assert slots is not None
         self._claim = Claim(state.locks, exclusive=state.writes)
-        patience = self._loop.call_later(_LOCK_PATIENCE_SECONDS, slots.give_back)
+        patience = self._loop.call_later(_LOCK_PATIENCE_SECONDS, self._give_back_slots)
         try:
             await self._claim.acquire(self._run.locks, (*self._run.callers, state.call.id))
         finally:
             patience.cancel()
-        if slots.are_taken:
+        if slots is None or slots.are_taken:
             return
         seconds_left = self._deadline - time.monotonic()
         if self._timer:
