@@ -237,7 +237,7 @@ async def test_a_record_that_cannot_be_read_is_a_journal_error(journal, pay):
     await payer(pay, journal=journal).conversation("one").run("Pay")
     (stored,) = journal.folder.glob("*.json")
     stored.write_text('[[1, "{"]]')
-    with pytest.raises(JournalError, match="'one' in .* is corrupt"):
+    with pytest.raises(JournalError, match=r"'one' in .* is corrupt"):
         await payer(pay, journal=journal).conversation("one").read_pending()
 
 
