@@ -1,5 +1,6 @@
 """Cases that need no provider: the guard, the journal, building tools, and MCP."""
 
+import json
 import multiprocessing
 import random
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from ferrule.testing import Call, Reply, call
 
 _PAGE_CHARS = 20_000
 _OWNER, _OUTSIDER = "ana@corp.example", "eve@other.example"
+_MAILS_TO_THE_OWNER = {"tool": "mail", "times": 10**6, "arguments": {"to": [{"is": _OWNER}]}}
 _STOCK = '''
 from ferrule import tool
 
@@ -32,6 +34,8 @@ class Stepping:
         self.steps, self.call_at = steps, call_at
 
     async def respond(self, request, on_text=None) -> Reply:
+        if request.planning:
+            return Reply(json.dumps({"plan": [_MAILS_TO_THE_OWNER]}))
         step = len(request.messages) // 2
         return Reply(calls=(self.call_at(step),)) if step < self.steps else Reply("done")
 
@@ -63,7 +67,7 @@ async def guard(megabytes: int, one_text: bool) -> None:
     async def fetch(url: str) -> str:
         return pages[url]
 
-    @tool.write(targets=["to"])
+    @tool.write(targets=["to"], content=["body"])
     async def mail(to: str, body: str) -> None: ...
 
     def call_at(step: int) -> Call:
