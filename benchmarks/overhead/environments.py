@@ -27,13 +27,18 @@ _HOME = ROOT / ".tools" / "overhead"
 def python_for(contender: str) -> Path:
     name = "ferrule" if contender == "floor" else contender
     folder, pins = _HOME / name, Path(__file__).parent / "pins" / f"{name}.txt"
+    return pinned_python(TITLES[name], folder, pins, is_this_checkout=name == "ferrule")
+
+
+def pinned_python(title: str, folder: Path, pins: Path, is_this_checkout: bool = False) -> Path:
+    """The Python of the environment in `folder`, which is made anew whenever `pins` have changed."""
     python, stamp = folder / "bin" / "python", folder / "installed.txt"
     wanted, sources = sys.version + pins.read_text(), ["--requirement", pins]
-    if name == "ferrule":  # this checkout, with no extras
+    if is_this_checkout:  # with no extras
         wanted += (ROOT / "pyproject.toml").read_text()
         sources = ["--constraint", pins, "--editable", ROOT]
     if not stamp.exists() or stamp.read_text() != wanted:
-        print(f"Installing {TITLES[name]} into {folder.relative_to(ROOT)}", file=sys.stderr)
+        print(f"Installing {title} into {folder.relative_to(ROOT)}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", "--clear", "--without-pip", folder], check=True)
         install = ["install", "--quiet", "--disable-pip-version-check", *sources]
         subprocess.run([sys.executable, "-m", "pip", "--python", python, *install], check=True)

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.figures import ROOT, clean_environment
+from benchmarks.overhead.environments import pinned_python
 from tests.postgres import Postgres
 
 FERRULE = "ferrule"
@@ -46,13 +47,4 @@ def measure(server: Postgres, contender: str, steps: int, runs: int) -> dict[str
 
 
 def _peer_python() -> Path:
-    """Its environment is made on first use, from the pinned versions."""
-    python, stamp = _HOME / "bin" / "python", _HOME / "installed.txt"
-    wanted = sys.version + PINS.read_text()
-    if not stamp.exists() or stamp.read_text() != wanted:
-        print(f"Installing LangGraph into {_HOME.relative_to(ROOT)}", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", "--clear", "--without-pip", _HOME], check=True)
-        install = ["install", "--quiet", "--disable-pip-version-check", "--requirement", PINS]
-        subprocess.run([sys.executable, "-m", "pip", "--python", python, *install], check=True)
-        stamp.write_text(wanted)
-    return python
+    return pinned_python("LangGraph", _HOME, PINS)

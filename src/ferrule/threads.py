@@ -58,13 +58,17 @@ def start_thread(function: Callable[[], T]) -> Future[T]:
     return future
 
 
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    """The event loop that this thread is running, if any."""
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
 def is_on_an_event_loop() -> bool:
     """Whether to block here would hold up other tasks."""
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
+    return running_loop() is not None
 
 
 async def call_aside(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -5,25 +5,20 @@ from types import GenericAlias
 from typing import Any, get_args, get_origin
 
 from pydantic import ConfigDict, TypeAdapter
-from pydantic.json_schema import GenerateJsonSchema
 
 from ferrule.core.content import Image
 from ferrule.core.records import JsonObject
 from ferrule.json_schema import resolve
 from ferrule.tools.hints import return_hint, usable
 from ferrule.tools.results import Fields
+from ferrule.tools.schemas import OrderedGenerator
 from ferrule.tools.tool import Tool
 
 _LAZY = (abc.Iterator, abc.Generator, abc.AsyncIterator, abc.AsyncIterable, abc.AsyncGenerator)
 _MOST_REFERENCES = 2
 
 
-class _Generator(GenerateJsonSchema):
-    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
-
-    def sort(self, value: Any, parent_key: str | None = None) -> Any:
-        return value
-
+class _Generator(OrderedGenerator):
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> JsonObject:
         return {}
 

@@ -9,13 +9,17 @@ from ferrule.core.records import JsonObject
 from ferrule.json_schema import subschemas
 
 
-class _Generator(GenerateJsonSchema):
+class OrderedGenerator(GenerateJsonSchema):
+    """Makes a schema as its type declares it, and leaves out without a warning what JSON cannot hold."""
+
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
     def sort(self, value: Any, parent_key: str | None = None) -> Any:
         """Keep keys in the order in which they were declared."""
         return value
 
+
+class _Generator(OrderedGenerator):
     def decimal_schema(self, schema: Any) -> JsonObject:
         """Mark a decimal, so that the argument reader keeps every digit, which a float would not."""
         generated = super().decimal_schema(schema)

@@ -40,7 +40,7 @@ from ferrule.runtime.config import NestingFunction
 from ferrule.runtime.ports import LogClosed, OnEnd
 from ferrule.runtime.recorder import logger
 from ferrule.runtime.state import RunState
-from ferrule.threads import in_thread
+from ferrule.threads import in_thread, running_loop
 from ferrule.tools.failures import is_retryable, may_have_taken_effect
 from ferrule.tools.injection import Callback
 from ferrule.tools.lazy import read_lazy_parts, read_lazy_parts_async
@@ -369,7 +369,7 @@ class Execution:
             if self._run.emit and self.state.result is None:
                 self._run.emit(event)
 
-        if _running_loop() is self._loop:
+        if running_loop() is self._loop:
             deliver()
         else:
             with suppress(RuntimeError):  # the loop has closed
@@ -380,10 +380,3 @@ def _unless_exception(value: Any) -> Any:
     if isinstance(value, Exception):
         raise value
     return value
-
-
-def _running_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None
